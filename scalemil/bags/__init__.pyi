@@ -1,0 +1,3 @@
+from .block import Block as Block
+from .collection import Bags as Bags
+from .source import Source as Source

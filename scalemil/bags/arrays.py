@@ -1,0 +1,100 @@
+"""A list with one array a bag, as a source."""
+
+import sys
+from collections.abc import Callable, Iterable
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from scalemil.bags.block import as_slice
+from scalemil.bags.source import Reader, Source
+from scalemil.errors import InputError
+
+_NUMBER_KINDS = "fiub"
+
+
+def _is_sparse(bag: object) -> bool:
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(bag)
+
+
+def as_bag(bag: Any, name: str, n_features: int | None = None) -> Any:
+    """`bag` as a 2-D array of numbers (sparse if it was), or an error about the bag called `name`."""
+    if not _is_sparse(bag):
+        try:
+            bag = np.ma.filled(bag.astype(float), np.nan) if np.ma.is_masked(bag) else np.asarray(bag)
+            if bag.dtype.kind == "O":
+                bag = bag.astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"Bag {name} is not a table of numbers ({error}).") from None
+        if bag.ndim == 1 and bag.size == 0:
+            bag = bag.reshape(0, n_features or 0)
+    if bag.dtype.kind not in _NUMBER_KINDS:
+        raise InputError(f"Bag {name} holds {bag.dtype} values. Features must be real numbers.")
+    if bag.ndim != 2:
+        raise InputError(
+            f"Bag {name} has shape {bag.shape}, but a bag is a 2-D array of (instances, features). "
+            "Pass a list of such arrays; a bag of one instance has shape (1, features)."
+        )
+    if bag.shape[0] and not bag.shape[1]:
+        raise InputError(f"Bag {name} has no features.")
+    if bag.shape[0] and n_features not in (None, bag.shape[1]):
+        raise InputError(
+            f"Bag {name} has {bag.shape[1]} features, but the bags before it have {n_features}. "
+            "Every instance needs the same features."
+        )
+    return bag
+
+
+def _join(arrays: list[Any], dtype: np.dtype) -> np.ndarray:
+    if len(arrays) == 1 and isinstance(arrays[0], np.ndarray):
+        return np.ascontiguousarray(arrays[0], dtype)
+    return np.concatenate(arrays, dtype=dtype)
+
+
+def _join_sparse(arrays: list[Any], dtype: np.dtype) -> np.ndarray:
+    return _join([bag.toarray() if _is_sparse(bag) else bag for bag in arrays], dtype)
+
+
+def _plain_and_alike(arrays: list[Any]) -> bool:
+    """The usual case, told with no Python code run per bag."""
+    return (
+        set(map(type, arrays)) == {np.ndarray}
+        and set(map(attrgetter("ndim"), arrays)) == {2}
+        and all(dtype.kind in _NUMBER_KINDS for dtype in set(map(attrgetter("dtype"), arrays)))
+        and len({bag.shape[1] for bag in arrays}) == 1
+        and arrays[0].shape[1] > 0
+    )
+
+
+class ListSource(Source):
+    """Refers to the user's arrays; joins them, and widens sparse ones, a block at a time."""
+
+    in_memory = True
+
+    def __init__(self, bags: Iterable[Any], name_of: Callable[[int], str]) -> None:
+        arrays = list(bags)
+        if not arrays:
+            raise InputError("There are no bags. Pass a list with one (instances, features) array a bag.")
+        self._join = _join
+        if _plain_and_alike(arrays):
+            self.sizes = np.fromiter(map(len, arrays), np.int64, len(arrays))
+            filled = arrays
+        else:
+            filled = []
+            for position, bag in enumerate(arrays):
+                arrays[position] = as_bag(bag, name_of(position), filled[0].shape[1] if filled else None)
+                if arrays[position].shape[0]:
+                    filled.append(arrays[position])
+            self.sizes = np.array([bag.shape[0] for bag in arrays], np.int64)
+            if any(map(_is_sparse, arrays)):
+                self._join = _join_sparse
+        self.arrays = arrays
+        self.n_features = (filled or arrays)[0].shape[1]
+        self.dtype = np.result_type(*set(map(attrgetter("dtype"), filled or arrays))).newbyteorder("=")
+
+    def reader(self, index: np.ndarray) -> Reader:
+        run = as_slice(index)
+        chosen = self.arrays[run] if isinstance(run, slice) else [self.arrays[i] for i in index.tolist()]
+        return partial(self._join, chosen, self.dtype)

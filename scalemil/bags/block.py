@@ -1,0 +1,66 @@
+"""The unit of work: some whole bags in one array."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+def offsets_of(sizes: np.ndarray) -> np.ndarray:
+    """Where each bag starts, and then where the last one ends."""
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=offsets[1:])
+    return offsets
+
+
+def expand_ranges(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """``start, start + 1, ..., start + size - 1`` for each range, end to end."""
+    offsets = offsets_of(sizes)
+    return np.repeat(starts - offsets[:-1], sizes) + np.arange(offsets[-1])
+
+
+def as_slice(index: np.ndarray) -> slice | np.ndarray:
+    """A slice in place of a run of consecutive numbers, so that indexing copies nothing."""
+    if len(index) and index[-1] - index[0] == len(index) - 1 and (index[1:] > index[:-1]).all():
+        return slice(int(index[0]), int(index[-1]) + 1)
+    return index
+
+
+@dataclass(frozen=True)
+class Block:
+    """Bag i is ``values[offsets[i]:offsets[i + 1]]``.
+
+    `values` is (instances, features), finite, in the source's own number type, and not to be changed.
+    `offsets` is int64, starts at 0 and rises strictly, so no bag is empty. `positions` says where each bag
+    stands in the `Bags` that it came from; blocks follow storage order, so positions need not rise.
+    `columns` holds any per-bag arrays that the pass asked for.
+    """
+
+    values: np.ndarray
+    offsets: np.ndarray
+    positions: np.ndarray
+    columns: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @property
+    def owners(self) -> np.ndarray:
+        """For each instance, its bag's number within the block."""
+        return np.repeat(np.arange(len(self)), self.sizes)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return iter(np.split(self.values, self.offsets[1:-1]))
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Part of a matrix, such as the codes of a block's bags. `positions` are its row numbers."""
+
+    values: np.ndarray
+    positions: np.ndarray
+    columns: Mapping[str, np.ndarray] = field(default_factory=dict)

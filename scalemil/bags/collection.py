@@ -1,0 +1,252 @@
+"""`Bags`: a lazy view of a source."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
+from functools import cached_property
+from typing import Any, Self, overload
+
+import numpy as np
+
+from scalemil.bags.arrays import ListSource
+from scalemil.bags.block import as_slice, offsets_of
+from scalemil.bags.columns import as_column, as_ids, as_labels
+from scalemil.bags.loading import BlockLoader, NonFiniteError, non_finite_message, reader_in_order
+from scalemil.bags.source import PackedSource, Source
+from scalemil.errors import InputError
+
+# Lists up to this size are copied into one array, which saves joining them in every pass.
+PACKED_BYTES = 256 * 2**20
+_ITERATION_BYTES = 32 * 2**20
+
+
+class Bags:
+    """Bags of instances with their labels, ids and groups. Instances are read only when needed.
+
+    ``bags[3]`` is one bag as an array. Slices, masks and index arrays give views.
+
+    >>> bags = Bags.from_arrays([np.ones((2, 3)), np.zeros((5, 3))], labels=["yes", "no"])
+    >>> len(bags), bags.n_features, bags.sizes.tolist(), bags[1:].labels.tolist()
+    (2, 3, [2, 5], ['no'])
+    """
+
+    def __init__(self, source: Source, index: np.ndarray | None = None) -> None:
+        self.source = source
+        self._index = index
+        # Labels or groups that replace the source's, one for each bag of this view.
+        self._replaced: dict[str, np.ndarray] = {}
+
+    @classmethod
+    def from_arrays(
+        cls,
+        arrays: Iterable[Any],
+        labels: Any = None,
+        ids: Any = None,
+        groups: Any = None,
+        *,
+        skip_empty: bool = False,
+    ) -> "Bags":
+        """Bags from one (instances, features) array, or SciPy sparse matrix, for each.
+
+        A bag with no instances is an error unless `skip_empty` drops it, with its label, id and group.
+        """
+        arrays = list(arrays)
+        names = None if ids is None else as_ids(ids, len(arrays))
+        source = ListSource(arrays, lambda at: str(at) if names is None else repr(names[at]))
+        source.ids = names
+        source.labels = None if labels is None else as_labels(labels, len(arrays))
+        source.groups = None if groups is None else as_column(groups, len(arrays), "groups")
+        bags = cls(source).without_empty(skip_empty)
+        return bags.load() if bags.nbytes <= PACKED_BYTES else bags
+
+    @classmethod
+    def from_table(cls, table: Any, **options: Any) -> "Bags":
+        """Bags from a pandas or Arrow table with a row an instance. Options are those of `open_bags`."""
+        from scalemil.io import open_bags
+
+        return open_bags(table, **options)
+
+    def to_zarr(self, path: Any, **options: Any) -> "Bags":
+        """Write a store and return it, opened. Options are those of `write_zarr`."""
+        from scalemil.io import write_zarr
+
+        return write_zarr(self, path, **options)
+
+    def to_parquet(self, path: Any, **options: Any) -> "Bags":
+        """Write Parquet and return it, opened. Options are those of `write_parquet`."""
+        from scalemil.io import write_parquet
+
+        return write_parquet(self, path, **options)
+
+    def with_labels(self, labels: Any = None, groups: Any = None) -> Self:
+        """The same bags with other labels or groups."""
+        view = self[:]
+        if labels is not None:
+            view._replaced["labels"] = as_labels(labels, len(self))
+        if groups is not None:
+            view._replaced["groups"] = as_column(groups, len(self), "groups")
+        return view
+
+    def without_empty(self, skip: bool) -> Self:
+        """Drop the bags that have no instances if `skip`; otherwise raise an error about the first."""
+        if self.sizes.all():
+            return self
+        if skip and self.sizes.any():
+            return self[self.sizes > 0]
+        raise InputError(
+            f"Bag {self.name_of(int(self.sizes.argmin()))} has no instances. Remove it, or leave empty bags "
+            "out with skip_empty=True in Bags.from_arrays or open_bags (--skip-empty on the command line)."
+        )
+
+    def load(self) -> "Bags":
+        """The same bags, checked and held in one array in memory."""
+        try:
+            values = self.loader(np.arange(len(self)))().values
+        except NonFiniteError as error:
+            raise self.explain(error) from None
+        columns = {name: self.instance_column(name) for name in self.source.instance_columns}
+        source = PackedSource(values.view(), self.sizes, columns)
+        source.values.flags.writeable = False
+        source.checked, source.name, source.feature_names = True, self.source.name, self.feature_names
+        source.labels, source.groups = self.labels, self.groups
+        source.ids = None if self._index is None and self.source.ids is None else self.ids
+        return Bags(source)
+
+    @property
+    def index(self) -> np.ndarray:
+        """Where each bag stands in the source."""
+        return np.arange(len(self)) if self._index is None else self._index
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return self.source.sizes if self._index is None else self.source.sizes[self._index]
+
+    @property
+    def labels(self) -> np.ndarray | None:
+        return self._per_bag("labels")
+
+    @property
+    def groups(self) -> np.ndarray | None:
+        return self._per_bag("groups")
+
+    @property
+    def ids(self) -> np.ndarray:
+        """Ids as text. Bags that were given none are numbered from 0."""
+        ids = self._per_bag("ids")
+        return self.index.astype(np.dtypes.StringDType()) if ids is None else ids
+
+    @property
+    def n_features(self) -> int:
+        return self.source.n_features
+
+    @property
+    def feature_names(self) -> Sequence[str] | None:
+        return self.source.feature_names
+
+    @property
+    def n_instances(self) -> int:
+        return int(self.sizes.sum())
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.source.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return self.n_instances * self.n_features * self.dtype.itemsize
+
+    @property
+    def shape(self) -> tuple[int]:
+        """Tells scikit-learn to split by indexing, and not by reading every bag into a list."""
+        return (len(self),)
+
+    def instance_column(self, name: str) -> np.ndarray:
+        """A per-instance array, such as ``coords``, for all these bags end to end."""
+        if name not in self.source.instance_columns:
+            known = list(self.source.instance_columns)
+            raise InputError(f"There is no per-instance column {name!r} in {self.source.name}, only {known}.")
+        return reader_in_order(self.source, self.index, name)()
+
+    def loader(self, positions: np.ndarray, columns: Mapping[str, np.ndarray] | None = None) -> BlockLoader:
+        """Reads the bags at `positions`, in that order, as a block with its share of per-bag `columns`."""
+        run = as_slice(positions)
+        read = reader_in_order(self.source, positions if self._index is None else self._index[run])
+        shares = {name: column[run] for name, column in (columns or {}).items()}
+        return BlockLoader(read, self.sizes[run], run, shares, check=not self.source.checked)
+
+    def name_of(self, position: int) -> str:
+        """How an error message refers to a bag."""
+        name = self[position : position + 1].ids[0]
+        name = name if self.source.ids is None else repr(name)
+        return name if self.source.name == Source.name else f"{name} of {self.source.name}"
+
+    def explain(self, error: NonFiniteError) -> InputError:
+        position, row, feature, value = error.args
+        title = f"{feature} {self.feature_names[feature]!r}" if self.feature_names else str(feature)
+        return InputError(non_finite_message(self.name_of(position), row, title, value))
+
+    def __len__(self) -> int:
+        return len(self.source.sizes if self._index is None else self._index)
+
+    @overload
+    def __getitem__(self, key: int | np.integer) -> np.ndarray: ...
+    @overload
+    def __getitem__(self, key: slice | np.ndarray | Sequence[Any]) -> Self: ...
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, tuple) and len(key) == 2 and key[1] is Ellipsis:
+            key = key[0]
+        if isinstance(key, int | np.integer):
+            if not -len(self) <= key < len(self):
+                raise IndexError(f"There is no bag {key} among {len(self)} bags.")
+            at = int(key) % len(self)
+            return self.source.reader(np.array([at if self._index is None else self._index[at]]))()
+        if isinstance(key, slice) and self._index is None:
+            index = np.arange(*key.indices(len(self)))
+        else:
+            key = key if isinstance(key, slice | tuple) else np.asarray(key, None if len(key) else np.int64)
+            index = self.index[key]
+        if index.ndim != 1:
+            raise IndexError("Index bags with a number, a slice, a 1-D mask or a 1-D array of positions.")
+        view = type(self)(self.source, index)
+        view._replaced = {name: column[key] for name, column in self._replaced.items()}
+        return view
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        window = offsets_of(self.sizes)[:-1] * self.n_features * self.dtype.itemsize // _ITERATION_BYTES
+        for index in np.split(self.index, np.flatnonzero(np.diff(window)) + 1) if len(self) else ():
+            values = reader_in_order(self.source, index)()
+            yield from np.split(values, offsets_of(self.source.sizes[index])[1:-1])
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        raise InputError(
+            "Bags are not a matrix. Put an encoder such as FisherEncoder before this step, "
+            "or call list(bags) for one array a bag."
+        )
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return copy(self)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Bags: {len(self):,} bags, {self.n_instances:,} instances, "
+            f"{self.n_features:,} {self.dtype} features>"
+        )
+
+    def _per_bag(self, name: str) -> np.ndarray | None:
+        if name in self._replaced:
+            return self._replaced[name]
+        column = getattr(self.source, name)
+        return column if column is None or self._index is None else column[self._index]
+
+
+def as_bags(data: Any) -> Bags:
+    """What an estimator was given, as `Bags`, with nothing read or copied."""
+    if isinstance(data, str) or hasattr(data, "__fspath__"):
+        raise InputError(f"Expected bags but got a path. Open it first: open_bags({str(data)!r}).")
+    if hasattr(data, "columns"):
+        raise InputError("Expected bags but got a table. Group its rows first with Bags.from_table.")
+    if not isinstance(data, Iterable):
+        raise InputError(f"Expected Bags or a list of 2-D arrays but got {type(data).__name__}.")
+    bags = data if isinstance(data, Bags) else Bags(ListSource(data, str))
+    if not len(bags):
+        raise InputError("There are no bags: the selection is empty.")
+    return bags.without_empty(skip=False)

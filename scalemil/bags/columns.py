@@ -1,0 +1,53 @@
+"""Per-bag arrays: ids, labels and groups."""
+
+from typing import Any
+
+import numpy as np
+
+from scalemil.errors import InputError
+
+
+def as_column(values: Any, n_bags: int, name: str) -> np.ndarray:
+    """One value for each bag. Text becomes Python strings, which scikit-learn takes and never cuts short."""
+    column = np.asarray(values)
+    if column.dtype.kind in "UST":
+        column = column.astype(np.dtypes.StringDType()).astype(object)
+    if column.ndim == 2 and column.shape[1] == 1:
+        column = column[:, 0]
+    if column.ndim == 0 or len(column) != n_bags:
+        raise InputError(f"There are {n_bags} bags but {len(np.atleast_1d(column))} {name}. Give one a bag.")
+    return column
+
+
+def as_labels(values: Any, n_bags: int) -> np.ndarray:
+    """A label, or a row of a label matrix, for each bag. None and NaN mean that a bag has no label."""
+    if isinstance(values, list | tuple) and any(isinstance(value, str) for value in values):
+        # NumPy would turn a NaN among words into the word "nan".
+        values = np.array(values, object)
+    return as_column(values, n_bags, "labels")
+
+
+def as_ids(values: Any, n_bags: int) -> np.ndarray:
+    ids = as_column(values, n_bags, "ids").astype(np.dtypes.StringDType())
+    ordered = np.sort(ids)
+    repeats = ordered[1:][ordered[1:] == ordered[:-1]]
+    if len(repeats):
+        raise InputError(f"More than one bag has the id {repeats[0]!r}. Give each bag its own id.")
+    return ids
+
+
+def is_missing(labels: np.ndarray) -> np.ndarray:
+    """Which bags have no label."""
+    if labels.dtype.kind == "f":
+        missing = np.isnan(labels)
+    elif labels.dtype.kind == "O":
+        absent = {value for value in set(labels.ravel().tolist()) if _is_absent(value)}
+        missing = np.frompyfunc(_is_absent, 1, 1)(labels) if absent else np.zeros(labels.shape, bool)
+    else:
+        missing = np.zeros(labels.shape, bool)
+    return missing.astype(bool).reshape(len(labels), -1).all(axis=1)
+
+
+def _is_absent(value: Any) -> bool:
+    # NaN differs from itself, and pandas' NA compares as neither true nor false.
+    return value is None or not isinstance(same := value == value, bool | np.bool_) or not same

@@ -1,0 +1,75 @@
+"""Turning a source's reader into a checked block."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from scalemil.bags.block import Block, expand_ranges, offsets_of
+from scalemil.bags.source import Reader, Source
+from scalemil.errors import InputError
+from scalemil.kernels.tiles import all_finite
+
+
+class NonFiniteError(InputError):
+    """Raised where a block is read, which knows the bag's position; `Bags.explain` adds its name."""
+
+    def __init__(self, position: int, row: int, feature: int, value: float) -> None:
+        super().__init__(position, row, feature, value)
+
+    def __str__(self) -> str:
+        position, row, feature, value = self.args
+        return non_finite_message(f"at position {position}", row, str(feature), value)
+
+
+def non_finite_message(bag: str, row: int, feature: str, value: float) -> str:
+    return (
+        f"Bag {bag} has {'NaN' if np.isnan(value) else 'an infinite value'} in row {row}, feature {feature} "
+        "(counted from 0). Remove that instance or fill in the value."
+    )
+
+
+def check_finite(block: Block) -> None:
+    if not all_finite(block.values):
+        row, feature = np.unravel_index(np.isfinite(block.values).argmin(), block.values.shape)
+        bag = np.searchsorted(block.offsets, row, side="right") - 1
+        value = float(block.values[row, feature])
+        raise NonFiniteError(int(block.positions[bag]), int(row - block.offsets[bag]), int(feature), value)
+
+
+@dataclass(frozen=True)
+class _Reordered:
+    read: Reader
+    sizes: np.ndarray
+    order: np.ndarray
+
+    def __call__(self) -> np.ndarray:
+        rows = expand_ranges(offsets_of(self.sizes)[self.order], self.sizes[self.order])
+        return self.read().take(rows, axis=0)
+
+
+def reader_in_order(source: Source, index: np.ndarray, column: str | None = None) -> Reader:
+    """Reads the instances, or a per-instance column, of bags in any order and with repeats."""
+    if (index[1:] > index[:-1]).all():
+        return source.reader(index) if column is None else source.column_reader(column, index)
+    distinct, order = np.unique(index, return_inverse=True)
+    return _Reordered(reader_in_order(source, distinct, column), source.sizes[distinct], order)
+
+
+@dataclass(frozen=True)
+class BlockLoader:
+    """All that a worker needs to read one block."""
+
+    read: Reader
+    sizes: np.ndarray
+    positions: np.ndarray | slice
+    columns: Mapping[str, np.ndarray]
+    check: bool
+
+    def __call__(self) -> Block:
+        at = self.positions
+        positions = np.arange(at.start, at.stop) if isinstance(at, slice) else at
+        block = Block(self.read(), offsets_of(self.sizes), positions, self.columns)
+        if self.check:
+            check_finite(block)
+        return block

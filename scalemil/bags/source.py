@@ -1,0 +1,102 @@
+"""Where bags come from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+
+import numpy as np
+
+from scalemil.bags.block import as_slice, expand_ranges, offsets_of
+
+Reader = Callable[[], np.ndarray]
+
+
+class Source(ABC):
+    """Bags in a fixed order, read a few at a time.
+
+    A subclass sets `sizes`, `n_features` and `dtype` and writes `reader`. It may replace any other
+    attribute, with a cached property where loading is costly.
+    """
+
+    sizes: np.ndarray
+    n_features: int
+    dtype: np.dtype
+
+    name = "the data"
+    in_memory = False
+    #: True if the values are known to be finite, so that blocks need no check.
+    checked = False
+    #: The bags at which a block may start, if reading from any other would decode data twice.
+    cuts: np.ndarray | None = None
+    #: Bytes that a reader needs beside its result.
+    read_overhead = 0
+    feature_names: Sequence[str] | None = None
+    #: Names of per-instance arrays, such as ``coords``.
+    instance_columns: Sequence[str] = ()
+
+    @cached_property
+    def ids(self) -> np.ndarray | None:
+        return None
+
+    @cached_property
+    def labels(self) -> np.ndarray | None:
+        return None
+
+    @cached_property
+    def groups(self) -> np.ndarray | None:
+        return None
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        return offsets_of(self.sizes)
+
+    @abstractmethod
+    def reader(self, index: np.ndarray) -> Reader:
+        """A function that returns the instances of the bags at `index` (strictly rising), end to end.
+
+        It may be pickled and called on another machine, more than once, so it holds only what it needs.
+        """
+
+    def column_reader(self, name: str, index: np.ndarray) -> Reader:
+        """As `reader`, for one of `instance_columns`."""
+        raise KeyError(name)
+
+
+class PackedSource(Source):
+    """All instances in one array, with any per-instance columns beside it."""
+
+    in_memory = True
+
+    def __init__(
+        self, values: np.ndarray, sizes: np.ndarray, columns: dict[str, np.ndarray] | None = None
+    ) -> None:
+        self.values = values
+        self.sizes = np.asarray(sizes, np.int64)
+        self.n_features = values.shape[1]
+        self.dtype = values.dtype
+        self.columns = columns or {}
+        self.instance_columns = tuple(self.columns)
+
+    def reader(self, index: np.ndarray) -> Reader:
+        return self._rows_reader(self.values, index)
+
+    def column_reader(self, name: str, index: np.ndarray) -> Reader:
+        return self._rows_reader(self.columns[name], index)
+
+    def _rows_reader(self, array: np.ndarray, index: np.ndarray) -> Reader:
+        first, last = self.offsets[index[0]], self.offsets[index[-1] + 1]
+        if isinstance(as_slice(index), slice):
+            return partial(np.asarray, array[first:last])
+        return _Gather(array[first:last], self.offsets[index] - first, self.sizes[index])
+
+
+class _Gather:
+    def __init__(self, array: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> None:
+        self.array, self.starts, self.sizes = array, starts, sizes
+
+    def __call__(self) -> np.ndarray:
+        return self.array.take(expand_ranges(self.starts, self.sizes), axis=0)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # A worker is sent the chosen rows, not all that lie between them.
+        return partial, (np.asarray, self())

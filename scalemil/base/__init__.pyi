@@ -1,0 +1,1 @@
+from .registry import list_models as list_models

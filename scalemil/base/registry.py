@@ -1,0 +1,31 @@
+"""Estimators by their command-line names. A class is imported only when it is asked for."""
+
+from importlib import import_module
+from typing import Any
+
+from scalemil.errors import InputError
+
+MODELS = {
+    "mifv": "MIFV",
+    "mivlad": "MIVLAD",
+    "cce": "CCE",
+    "pooling": "PoolingClassifier",
+}
+ENCODERS = {
+    "fisher": "FisherEncoder",
+    "vlad": "VLADEncoder",
+    "cce": "OccupancyEncoder",
+    "pooling": "PoolingEncoder",
+}
+
+
+def find(name: str, among: dict[str, str] = MODELS) -> Any:
+    if name.lower() not in among:
+        kind = "model" if among is MODELS else "encoder"
+        raise InputError(f"There is no {kind} {name!r}. Choose from: {', '.join(among)}.")
+    return getattr(import_module("scalemil"), among[name.lower()])
+
+
+def list_models() -> dict[str, Any]:
+    """Every classifier, by its ``--model`` name."""
+    return {name: find(name) for name in MODELS}

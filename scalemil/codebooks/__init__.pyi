@@ -1,0 +1,1 @@
+from .codebook import Codebook as Codebook

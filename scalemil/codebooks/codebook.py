@@ -1,0 +1,67 @@
+"""A fitted codebook and what it computes on instances."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from scalemil.base.scaling import Scaler
+from scalemil.io.models import Saveable
+from scalemil.kernels.assignment import memberships
+from scalemil.kernels.residuals import sum_residuals
+from scalemil.kernels.tiles import as_instances
+
+
+@dataclass(frozen=True)
+class Codebook(Saveable):
+    """K components in the space of `scaler`: k-means centres, or with `variances` a diagonal mixture."""
+
+    scaler: Scaler
+    means: np.ndarray
+    weights: np.ndarray
+    variances: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.means)
+
+    @property
+    def soft(self) -> bool:
+        return self.variances is not None
+
+    def code_width(self, with_counts: bool) -> int:
+        return len(self) * with_counts + self.means.size * (1 + self.soft)
+
+    def nearest(self, values: np.ndarray) -> np.ndarray:
+        """For each instance, its nearest centre; the first of several that tie."""
+        nearest = np.zeros(len(values), np.int64)
+        memberships(*self._kernel_arguments(values, soft=False), nearest, np.zeros((0, 0), np.float32))
+        return nearest
+
+    def posteriors(self, values: np.ndarray) -> np.ndarray:
+        """For each instance, the probability of each component of the mixture."""
+        posteriors = np.zeros((len(values), len(self)), np.float32)
+        memberships(*self._kernel_arguments(values, soft=True), np.zeros(0, np.int64), posteriors)
+        return posteriors
+
+    def residuals(
+        self, values: np.ndarray, offsets: np.ndarray, factors: np.ndarray, normalize: bool, out: np.ndarray
+    ) -> np.ndarray:
+        """Each bag's sums, laid out as `kernels.residuals` describes, times `factors`."""
+        widths = (self.code_width(False), self.code_width(True))
+        if out.shape != (len(offsets) - 1, len(factors)) or len(factors) not in widths:
+            raise ValueError(f"codes of shape {out.shape} do not suit this codebook")
+        arguments = self._kernel_arguments(values, self.soft)
+        sum_residuals(*arguments, offsets, self.weights, factors, normalize, out)
+        return out
+
+    def _kernel_arguments(self, values: np.ndarray, soft: bool) -> tuple[Any, ...]:
+        values, affine = self.scaler.for_kernel(values)
+        if self.means.shape != (len(self.weights), affine.shape[1]):
+            raise ValueError("the parts of this codebook differ in shape")
+        if soft and self.variances is not None:
+            gains = self.variances**-0.5
+            bias = np.log(self.variances).sum(axis=1) - 2 * np.log(self.weights)
+        else:
+            gains, bias = np.ones_like(self.means), np.zeros(len(self))
+        arrays = (gains, gains * self.means, bias - bias.min())
+        return *as_instances(values, affine), affine, *(a.astype(np.float32, order="C") for a in arrays), soft

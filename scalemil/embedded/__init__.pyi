@@ -1,0 +1,4 @@
+from .cce import CCE as CCE, OccupancyEncoder as OccupancyEncoder
+from .fisher import MIFV as MIFV, FisherEncoder as FisherEncoder
+from .pooling import PoolingClassifier as PoolingClassifier, PoolingEncoder as PoolingEncoder
+from .vlad import MIVLAD as MIVLAD, VLADEncoder as VLADEncoder

@@ -1,0 +1,135 @@
+"""CCE: Zhou and Zhang, "Solving multi-instance problems with classifier ensemble based on constructive
+clustering", KAIS 2007."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from scalemil.bags.block import Block
+from scalemil.bags.collection import Bags
+from scalemil.base.parameters import check_count
+from scalemil.base.scaling import Scaler
+from scalemil.embedded.classifier import EmbeddedClassifier
+from scalemil.embedded.codebook_encoder import codebooks_for
+from scalemil.embedded.encoder import BagEncoder
+from scalemil.errors import InputError
+
+_MEMBERS = 5
+
+
+def _automatic_sizes(bags: Bags) -> list[int]:
+    """A bag should leave most groups empty, and most groups should hold instances of several bags."""
+    wanted = np.clip(4 * np.median(bags.sizes), 96, 512)
+    largest = max(2, min(wanted, bags.n_instances / 4))
+    return sorted({max(2, round(size)) for size in np.geomspace(largest / 4, largest, _MEMBERS)})
+
+
+class OccupancyEncoder(BagEncoder):
+    """For each k-means group, 1 if the bag has an instance in it and otherwise 0.
+
+    Parameters
+    ----------
+    n_components : the number of groups, or a list of them for several codebooks side by side. ``"auto"``
+        takes five sizes that suit the size of the bags.
+
+    The other parameters, the passes and the memory are those of `VLADEncoder`.
+
+    Examples
+    --------
+    >>> bags = [np.random.default_rng(seed).normal(size=(20, 3)) for seed in range(10)]
+    >>> OccupancyEncoder(n_components=[4, 8]).fit_transform(bags).shape
+    (10, 12)
+    """
+
+    def __init__(
+        self,
+        n_components: int | Sequence[int] | str = "auto",
+        *,
+        scale: bool = True,
+        pca: int | float | None = None,
+        sample_size: int | None = None,
+        refine: int = 0,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.scale = scale
+        self.pca = pca
+        self.sample_size = sample_size
+        self.refine = refine
+        self.random_state = random_state
+
+    def _fit(self, bags: Bags) -> None:
+        sizes = np.ravel(np.array(self.n_components, object)).tolist()
+        sizes = _automatic_sizes(bags) if sizes == ["auto"] else sizes
+        if not sizes:
+            raise InputError("n_components is empty. List at least one codebook size.")
+        for size in sizes:
+            check_count("n_components", size)
+        self.codebooks_ = codebooks_for(self, bags, list(map(int, sizes)), soft=False)
+        self.n_features_out_ = sum(map(len, self.codebooks_))
+
+    @property
+    def columns_(self) -> list[range]:
+        """The columns of the code that each codebook fills."""
+        return [range(*pair) for pair in pairwise(np.cumsum([0, *map(len, self.codebooks_)]).tolist())]
+
+    def _encode(self, block: Block, out: np.ndarray) -> None:
+        values, affine = self.codebooks_[0].scaler.for_kernel(block.values)
+        owners = block.owners
+        out[:] = 0
+        for codebook, columns in zip(self.codebooks_, self.columns_, strict=True):
+            out[owners, columns.start + replace(codebook, scaler=Scaler(affine)).nearest(values)] = 1
+
+    @property
+    def _bytes_per_instance(self) -> int:
+        return self.codebooks_[0].scaler.bytes_per_instance + 24
+
+
+class CCE(EmbeddedClassifier):
+    """CCE: an ensemble of classifiers, each on the occupancy of a codebook of another size.
+
+    The members share one sample, one encoding pass and every pass of the solver. Their scores are
+    averaged, where the paper counts votes, and by default they are linear, where the paper's are Gaussian
+    SVMs (pass ``classifier=SVC()`` for those). Parameters are those of `OccupancyEncoder` and `MIFV`.
+
+    Examples
+    --------
+    >>> from scalemil import make_bags
+    >>> bags = make_bags(600, n_features=8, noise=0)
+    >>> CCE().fit(bags[:500]).score(bags[500:]) > 0.7
+    True
+    """
+
+    _encoder_class = OccupancyEncoder
+    encoder_: OccupancyEncoder
+
+    def __init__(
+        self,
+        n_components: int | Sequence[int] | str = "auto",
+        *,
+        C: float = 1.0,
+        loss: str = "squared_hinge",
+        class_weight: Any = None,
+        classifier: Any = None,
+        scale: bool = True,
+        pca: int | float | None = None,
+        sample_size: int | None = None,
+        refine: int = 0,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.C = C
+        self.loss = loss
+        self.class_weight = class_weight
+        self.classifier = classifier
+        self.scale = scale
+        self.pca = pca
+        self.sample_size = sample_size
+        self.refine = refine
+        self.random_state = random_state
+
+    def _members(self) -> list[range]:
+        return self.encoder_.columns_

@@ -1,0 +1,64 @@
+"""The driver of the embedded family: fit an encoder, then a learner on its codes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from scalemil.bags.block import Rows
+from scalemil.bags.collection import Bags
+from scalemil.base.estimator import BagClassifier
+from scalemil.base.parameters import seed_from
+from scalemil.base.targets import Supervision
+from scalemil.embedded.encoder import BagEncoder
+from scalemil.embedded.foreign import fit_foreign
+from scalemil.linear.model import check_linear, fit_linear
+
+
+def _mean_scores(rows: Rows, learners: Sequence[Any], members: Sequence[range]) -> np.ndarray:
+    pairs = zip(learners, members, strict=True)
+    return np.mean([learner.scores(rows.values[:, m.start : m.stop]) for learner, m in pairs], axis=0)
+
+
+class EmbeddedClassifier(BagClassifier):
+    """A subclass names its encoder's class, and takes those of the encoder's parameters that it offers."""
+
+    _encoder_class: type[BagEncoder]
+    C: float
+    loss: str
+    classifier: Any
+    random_state: Any
+
+    def _make_encoder(self) -> BagEncoder:
+        encoder, ours = self._encoder_class(), self.get_params(deep=False)
+        return encoder.set_params(**{name: ours[name] for name in encoder.get_params() if name in ours})
+
+    def _members(self) -> list[range]:
+        """The columns of the code that each learner sees. Their scores are averaged."""
+        return [range(self.encoder_.n_features_out_)]
+
+    def _fit(self, bags: Bags, supervision: Supervision) -> None:
+        check_linear(self.loss, self.C)
+        self.encoder_ = self._make_encoder().fit(bags)
+        self.learners_: list[Any]
+        if self.classifier is None:
+            rows = self.encoder_.rows(bags, supervision.columns)
+            self.learners_ = fit_linear(rows, self._members(), supervision, self.loss, self.C)
+        else:
+            seed = seed_from(self.random_state)
+            self.learners_ = fit_foreign(self.classifier, self.encoder_, bags, self._members(), supervision, seed)
+
+    def _bag_scores(self, bags: Bags) -> np.ndarray:
+        return self.encoder_.rows(bags).gather(_mean_scores, self.learners_, self._members(), title="Predicting")
+
+    def _probabilities(self, scores: np.ndarray) -> np.ndarray:
+        return self.task_.probabilities(np.mean([learner.slope for learner in self.learners_]) * scores)
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """Weights on the code, so that ``decision_function = code @ coef_.T + intercept_``."""
+        return np.hstack([learner.coef for learner in self.learners_]) / len(self.learners_)
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        return np.mean([learner.intercept for learner in self.learners_], axis=0)

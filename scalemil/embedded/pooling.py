@@ -1,0 +1,112 @@
+"""The mean, maximum and minimum of each feature over a bag: the baseline that every method should beat."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from scalemil.bags.block import Block
+from scalemil.bags.collection import Bags
+from scalemil.base.parameters import check_choice, check_flag, seed_from
+from scalemil.base.scaling import Scaler
+from scalemil.embedded.classifier import EmbeddedClassifier
+from scalemil.embedded.encoder import BagEncoder
+from scalemil.engine.planning import plan_blocks
+from scalemil.kernels.segments import POOLINGS, pool
+from scalemil.kernels.tiles import as_instances, standardize
+
+# In units of an instance's variance: pooled values that vary less than this differ only by rounding.
+_CONSTANT = 1e-12
+
+
+def _pool(block: Block, scaler: Scaler, kinds: np.ndarray, out: np.ndarray) -> np.ndarray:
+    pool(*as_instances(block.values, scaler.affine), scaler.affine, block.offsets, kinds, out)
+    return out
+
+
+def _moments(block: Block, scaler: Scaler, kinds: np.ndarray) -> np.ndarray:
+    out = np.empty((len(block), len(kinds) * scaler.width), np.float32)
+    pooled = _pool(block, scaler, kinds, out).astype(np.float64)
+    return np.stack([pooled.sum(axis=0), np.einsum("ij,ij->j", pooled, pooled)])
+
+
+class PoolingEncoder(BagEncoder):
+    """Statistics of each feature over the bag, side by side.
+
+    Parameters
+    ----------
+    pooling : ``"mean"``, ``"max"`` or ``"min"``, or a list of them.
+    scale : standardise the statistics across bags and give codes a mean squared length of one, as other
+        encoders' codes have. This takes two passes to fit. Otherwise they are in the input's units.
+    random_state : seed of the sample that centres instances before float32 arithmetic.
+
+    Examples
+    --------
+    >>> PoolingEncoder(["mean", "max"], scale=False).fit_transform([[[1, 2], [3, 6]]]).tolist()
+    [[2.0, 4.0, 3.0, 6.0]]
+    """
+
+    def __init__(self, pooling: str | Sequence[str] = "mean", *, scale: bool = True, random_state: Any = 0) -> None:
+        self.pooling = pooling
+        self.scale = scale
+        self.random_state = random_state
+
+    def _fit(self, bags: Bags) -> None:
+        check_flag("scale", self.scale)
+        names = np.ravel(np.array(self.pooling, object)).tolist()
+        for name in names or [self.pooling]:
+            check_choice("pooling", name, POOLINGS)
+        self.kinds_ = np.array([POOLINGS.index(name) for name in names], np.int64)
+        width = len(names) * bags.n_features
+        self.scaler_, self.code_scaler_ = Scaler.identity(bags.n_features), None
+        if self.scale:
+            mean, factor = Scaler.from_bags(bags, seed_from(self.random_state)).affine
+            # A rare feature may be constant in the sample and still tell bags apart.
+            self.scaler_ = Scaler(np.stack([mean, np.where(factor > 0, factor, 1)]))
+            blocks = plan_blocks(bags, per_bag=12 * width)
+            mean, square = blocks.reduce(_moments, self.scaler_, self.kinds_, title="Scaling") / len(bags)
+            variance = square - mean**2
+            varies = variance > _CONSTANT * np.maximum(square, 1)
+            factor = varies / np.sqrt(np.where(varies, variance * varies.sum(), 1))
+            self.code_scaler_ = Scaler(np.stack([mean, factor]))
+        self.n_features_out_ = width
+
+    def _encode(self, block: Block, out: np.ndarray) -> None:
+        _pool(block, self.scaler_, self.kinds_, out)
+        if self.code_scaler_ is not None:
+            out[:] = standardize(out, self.code_scaler_.affine)
+
+
+class PoolingClassifier(EmbeddedClassifier):
+    """A linear model on pooled features. Parameters are those of `PoolingEncoder` and `MIFV`.
+
+    Training reads the data three times, and prediction once.
+
+    Examples
+    --------
+    >>> from scalemil import make_bags
+    >>> bags = make_bags(600, n_features=8, noise=0)
+    >>> PoolingClassifier(["mean", "max", "min"]).fit(bags[:500]).score(bags[500:]) > 0.7
+    True
+    """
+
+    _encoder_class = PoolingEncoder
+
+    def __init__(
+        self,
+        pooling: str | Sequence[str] = "mean",
+        *,
+        C: float = 1.0,
+        loss: str = "squared_hinge",
+        class_weight: Any = None,
+        classifier: Any = None,
+        scale: bool = True,
+        random_state: Any = 0,
+    ) -> None:
+        self.pooling = pooling
+        self.C = C
+        self.loss = loss
+        self.class_weight = class_weight
+        self.classifier = classifier
+        self.scale = scale
+        self.random_state = random_state

@@ -1,0 +1,5 @@
+"""Where functions over blocks run: planning, the memory budget, passes and progress."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,62 @@
+"""The memory budget: a promise about the whole process."""
+
+from pathlib import Path
+
+import psutil
+
+from scalemil.engine import settings
+from scalemil.errors import BudgetError
+
+# Kept back for what no job counts: modules not yet imported, the compiler, and the allocator's slack.
+_RESERVE = 160 * 2**20
+# Under the default budget, requests this small are granted without asking the system.
+_TRIVIAL = 64 * 2**20
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def format_bytes(size: float) -> str:
+    return f"{size / 1e9:,.2f} GB" if size >= 1e9 else f"{size / 1e6:,.0f} MB"
+
+
+def _resident() -> int:
+    return psutil.Process().memory_info().rss
+
+
+def limit() -> int:
+    """The most that the process may hold."""
+    chosen = settings.memory()
+    if chosen is not None:
+        return chosen
+    available = psutil.virtual_memory().available
+    if _CONTAINER_LIMIT.exists() and (cap := _CONTAINER_LIMIT.read_text().strip()).isdigit():
+        available = min(available, int(cap) - _resident())
+    return _resident() + available // 2
+
+
+def free_bytes() -> int:
+    """How much more the process may allocate."""
+    return max(0, limit() - _resident() - _RESERVE)
+
+
+def fits(needed: float) -> bool:
+    return (needed <= _TRIVIAL and settings.memory() is None) or needed <= free_bytes()
+
+
+def require(needed: float, job: str, instead: str = "") -> None:
+    """Refuse `job` unless `needed` more bytes fit. `instead` names another way, as in "use fewer bags"."""
+    if not fits(needed):
+        total = _resident() + _RESERVE + needed
+        raise BudgetError(
+            f"{job} needs about {format_bytes(total)} of memory, counting what the process already holds, "
+            f"but the budget is {format_bytes(limit())}. Raise it with --memory or "
+            f"scalemil.config(memory=...){', or ' + instead if instead else ''}."
+        )
+
+
+def threads_for(task_bytes: int, job: str) -> int:
+    """How many tasks of this size may run at once."""
+    wanted = settings.workers()
+    if fits(wanted * task_bytes):
+        return wanted
+    require(task_bytes, job, "split the largest bag")
+    return max(1, free_bytes() // max(task_bytes, 1))

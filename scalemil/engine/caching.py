@@ -1,0 +1,101 @@
+"""Keeping blocks between passes: in memory, on disk, or not at all, whichever is fastest."""
+
+import os
+import pickle
+import shutil
+import tempfile
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import dask.config
+
+_PROBE_BYTES = 16 * 2**20
+_DISK_TO_LEAVE = 2 * 2**30
+# Dask's workers start to spill at 60% of their limit.
+_CLUSTER_SHARE = 0.4
+
+
+@dataclass(frozen=True)
+class Held:
+    value: Any
+
+    def __call__(self) -> Any:
+        return self.value
+
+
+def cluster_room(client: Any) -> float:
+    """Bytes that the cluster's workers can hold between them."""
+    workers = client.scheduler_info(n_workers=-1)["workers"].values()
+    return _CLUSTER_SHARE * sum(worker["memory_limit"] or float("inf") for worker in workers)
+
+
+def spill_folder() -> str:
+    return dask.config.get("temporary-directory", None) or tempfile.gettempdir()
+
+
+@cache
+def _disk_bytes_a_second(folder: str) -> float:
+    with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+        data, start = os.urandom(4096) * (_PROBE_BYTES // 4096), time.perf_counter()
+        file.write(data)
+        os.fsync(file.fileno())
+        return _PROBE_BYTES / (time.perf_counter() - start)
+
+
+class Cache:
+    """Holds the first `n_bags` bags in memory. Later blocks go to disk if reading beats computing again.
+
+    The spill file has no name, so it vanishes with the process however that ends.
+    """
+
+    def __init__(self, n_bags: float) -> None:
+        self._room = n_bags
+        self._file: Any = None
+        self._lock = threading.Lock()
+
+    def wrap(self, compute: Callable[[], Any], n_bags: int) -> Callable[[], Any]:
+        self._room -= n_bags
+        keep = self._room > -0.5
+        again: Callable[[], Any] | None = None
+
+        def load() -> Any:
+            nonlocal again
+            if again:
+                return again()
+            start = time.perf_counter()
+            value = compute()
+            again = Held(value) if keep else self._spill(value, time.perf_counter() - start) or compute
+            return value
+
+        return load
+
+    def _spill(self, value: Any, seconds: float) -> Callable[[], Any] | None:
+        buffers: list[pickle.PickleBuffer] = []
+        header = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+        sizes, folder = [buffer.raw().nbytes for buffer in buffers], spill_folder()
+        with self._lock:
+            if shutil.disk_usage(folder).free < _DISK_TO_LEAVE:
+                return None
+            if sum(sizes) / _disk_bytes_a_second(folder) > seconds:
+                return None
+            if self._file is None:
+                self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+                weakref.finalize(self, self._file.close)
+            start = self._file.seek(0, os.SEEK_END)
+            for buffer in buffers:
+                self._file.write(buffer.raw())
+
+        def read() -> Any:
+            parts = [bytearray(size) for size in sizes]
+            with self._lock:
+                self._file.seek(start)
+                for part in parts:
+                    self._file.readinto(part)
+            return pickle.loads(header, buffers=parts)
+
+        return read

@@ -1,0 +1,88 @@
+"""Between blocks and matrices, NumPy or Dask."""
+
+import uuid
+from collections.abc import Callable, Mapping
+from functools import partial
+from itertools import chain, pairwise
+from typing import Any
+
+import numpy as np
+from dask.task_spec import DataNode, Task
+
+from scalemil.bags.block import Rows, offsets_of
+from scalemil.bags.collection import Bags
+from scalemil.engine import executor, settings
+from scalemil.engine.blocks import Blocks, load_through
+from scalemil.engine.planning import plan_blocks
+from scalemil.errors import InputError
+from scalemil.kernels.tiles import all_finite
+
+_BLOCKS_A_CHUNK = 8
+
+
+def is_dask_array(matrix: Any) -> bool:
+    return hasattr(matrix, "__dask_graph__") and hasattr(matrix, "chunks")
+
+
+def _stack(function: Callable[[Any], np.ndarray], loaders: list[Any]) -> np.ndarray:
+    return np.concatenate([load_through([(function, ())], loader) for loader in loaders])
+
+
+def lazy_matrix(bags: Bags, function: Callable[[Any], np.ndarray], width: int, per_instance: int = 0) -> Any:
+    """A float32 Dask array with the row that ``function(block)`` gives for each bag."""
+    import dask.array
+
+    blocks = plan_blocks(bags, per_bag=4 * width, per_instance=per_instance)
+    loaders, counts = list(chain(*blocks.groups)), list(chain(*blocks.counts))
+    name = f"codes-{uuid.uuid4().hex}"
+    graph, heights = {}, []
+    for number, at in enumerate(range(0, len(loaders), _BLOCKS_A_CHUNK)):
+        key, some = (name, number, 0), slice(at, at + _BLOCKS_A_CHUNK)
+        graph[key] = Task(key, partial(_stack, function), DataNode(None, loaders[some]))
+        heights.append(sum(counts[some]))
+    matrix = dask.array.Array(graph, name, (tuple(heights), (width,)), meta=np.empty((0, 0), np.float32))
+    if (np.diff(bags.index) >= 0).all():
+        return matrix
+    return matrix[np.argsort(np.argsort(bags.index, kind="stable"))]
+
+
+def _as_rows(values: Any, start: int, columns: Mapping[str, np.ndarray]) -> Rows:
+    if hasattr(values, "compute"):
+        values = values.compute(scheduler="synchronous")
+    values = values.toarray() if hasattr(values, "toarray") else values
+    values = np.ascontiguousarray(values, np.promote_types(values.dtype, np.float32))
+    if not all_finite(values):
+        row, feature = np.argwhere(~np.isfinite(values))[0]
+        raise InputError(f"Row {start + row}, feature {feature} of X is NaN or infinite. Fill in the value.")
+    return Rows(values, np.arange(start, start + len(values)), columns)
+
+
+def _loaders_of(values: np.ndarray, start: int, columns: Mapping[str, np.ndarray]) -> list[Any]:
+    return [partial(_as_rows, values, start, columns)]
+
+
+def plan_rows(matrix: Any, columns: Mapping[str, np.ndarray] | None = None) -> Blocks[Rows]:
+    """The rows of a NumPy, SciPy sparse or Dask matrix, each part with its share of `columns`."""
+    n_rows, width = matrix.shape
+    lazy = is_dask_array(matrix)
+    if lazy:
+        edges = offsets_of(np.array(matrix.chunks[0])).tolist()
+        parts = list(matrix.rechunk({1: -1}).to_delayed().ravel())
+    else:
+        edges = [*range(0, n_rows, max(1, settings.block_bytes() // (4 * width))), n_rows]
+        parts = [matrix[start:stop] for start, stop in pairwise(edges)]
+    pieces = [
+        (part, start, {name: column[start:stop] for name, column in (columns or {}).items()})
+        for part, (start, stop) in zip(parts, pairwise(edges), strict=True)
+        if stop > start
+    ]
+    counts = [count for count in np.diff(edges).tolist() if count]
+    block_bytes = 12 * width * max(counts)
+    client = executor.active_client()
+    if lazy and client:
+        import dask
+
+        groups = client.compute([dask.delayed(_loaders_of)(*piece) for piece in pieces])
+        return Blocks(groups, [[count] for count in counts], block_bytes, in_memory=False)
+    loaders: list[Any] = [partial(_as_rows, *piece) for piece in pieces]
+    return Blocks.from_loaders(loaders, counts, block_bytes=block_bytes, in_memory=not lazy)

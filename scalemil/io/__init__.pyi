@@ -1,0 +1,3 @@
+from .models import load_model as load_model, save_model as save_model
+from .opening import open_bags as open_bags
+from .store.writing import BagWriter as BagWriter, write_zarr as write_zarr

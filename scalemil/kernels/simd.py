@@ -1,0 +1,172 @@
+"""A float32 vector type for numba kernels.
+
+The compiler vectorises long loops well, but it will not keep a tile of sums in registers, and BLAS is
+slow on products as thin as instances × components. These few operations let a kernel do so. LLVM lowers
+them to whatever the processor has. Indices are flat and unchecked: callers pad with `padded`.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+from scalemil.kernels.jit import kernel
+
+LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
+_WIDEST = 16
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_INT32 = ir.IntType(32)
+
+
+class _VectorType(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name=f"float32x{LANES}")
+
+
+_vector = _VectorType()
+
+
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _FLOATS)
+
+
+@kernel
+def padded(length: int) -> int:
+    """The least whole number of vectors that holds `length` values, on any processor."""
+    return -(-length // _WIDEST) * _WIDEST
+
+
+@kernel
+def aligned_zeros(length: int) -> np.ndarray:
+    """float32 zeros that start on a cache line, with room for a vector that overhangs the end."""
+    buffer = np.zeros(length + 2 * _WIDEST, np.float32)
+    return buffer[-np.int64(buffer.ctypes.data // 4) % _WIDEST :]
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    return builder.gep(data, [args[1]], inbounds=True)
+
+
+def _broadcast(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(_FLOATS(ir.Undefined), value, _INT32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT32, LANES)(None))
+
+
+def _holds_floats(array: Any) -> bool:
+    return isinstance(array, types.Array) and array.dtype == types.float32 and array.layout == "C"
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    """The vector that starts at `index`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = builder.bitcast(_address(context, builder, signature, args), _FLOATS.as_pointer())
+        return builder.load(address, align=4)
+
+    return (_vector(array, types.intp), build) if _holds_floats(array) else None
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """Write a vector at `index`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = builder.bitcast(_address(context, builder, signature, args), _FLOATS.as_pointer())
+        builder.store(args[2], address, align=4)
+
+    return (types.void(array, types.intp, _vector), build) if _holds_floats(array) else None
+
+
+@intrinsic
+def spread(_: Any, array: Any, index: Any) -> Any:
+    """The value at `index` in every lane."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _broadcast(builder, builder.load(_address(context, builder, signature, args)))
+
+    return (_vector(array, types.intp), build) if _holds_floats(array) else None
+
+
+@intrinsic
+def splat(_: Any, value: Any) -> Any:
+    """A number in every lane."""
+    return _vector(types.float32), lambda context, builder, signature, args: _broadcast(builder, args[0])
+
+
+@intrinsic
+def minimum(_: Any, a: Any, b: Any) -> Any:
+    """The smaller value of each lane."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", *args), *args)
+
+    return _vector(_vector, _vector), build
+
+
+@intrinsic
+def least(_: Any, vector: Any) -> Any:
+    """The smallest lane."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        shape = ir.FunctionType(ir.FloatType(), [_FLOATS])
+        reduce = cgutils.get_or_insert_function(builder.module, shape, f"llvm.vector.reduce.fmin.v{LANES}f32")
+        return builder.call(reduce, args, fastmath=("nnan",))
+
+    return types.float32(_vector), build
+
+
+@intrinsic
+def lanes_at_most(_: Any, vector: Any, limit: Any) -> Any:
+    """A bit for each lane that is at most `limit`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        flags = builder.fcmp_ordered("<=", args[0], _broadcast(builder, args[1]))
+        return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), ir.IntType(64))
+
+    return types.int64(_vector, types.float32), build
+
+
+@intrinsic
+def first_lane(_: Any, bits: Any) -> Any:
+    """The position of the lowest set bit."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], ir.IntType(1)(0))
+
+    return types.int64(types.int64), build
+
+
+@intrinsic
+def half_to_float(_: Any, bits: Any) -> Any:
+    """The float16 with these bits, which numba cannot hold in an array of its own type."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fpext(builder.bitcast(args[0], ir.HalfType()), ir.FloatType())
+
+    return types.float32(types.uint16), build
+
+
+def _define_operator(symbol: Callable[..., Any], instruction: str) -> None:
+    @intrinsic
+    def apply(_: Any, a: Any, b: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return getattr(builder, instruction)(*args, flags=("contract",))
+
+        return _vector(_vector, _vector), build
+
+    @overload(symbol)
+    def choose(a, b):  # type: ignore[no-untyped-def]  # numba compares this signature with the lambda's
+        return (lambda a, b: apply(a, b)) if a == b == _vector else None
+
+
+for _symbol, _instruction in ((operator.add, "fadd"), (operator.sub, "fsub"), (operator.mul, "fmul")):
+    _define_operator(_symbol, _instruction)

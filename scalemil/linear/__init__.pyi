@@ -1,0 +1,1 @@
+from .estimator import LinearClassifier as LinearClassifier

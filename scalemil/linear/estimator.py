@@ -1,0 +1,82 @@
+"""The streaming solver as a scikit-learn classifier on a matrix."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from scalemil.bags.block import Rows
+from scalemil.bags.columns import as_labels
+from scalemil.base.estimator import Estimator, Predictor
+from scalemil.base.targets import supervise
+from scalemil.engine.matrices import is_dask_array, plan_rows
+from scalemil.engine.threads import serial_blas
+from scalemil.errors import InputError
+from scalemil.linear.model import LinearModel, fit_linear
+
+
+def _as_matrix(X: Any) -> Any:
+    matrix = X if is_dask_array(X) else X.tocsr() if hasattr(X, "tocsr") else np.asarray(X)
+    if matrix.ndim != 2 or matrix.dtype.kind not in "fiub" or not all(matrix.shape):
+        raise InputError(f"X must be a 2-D matrix of numbers, not {matrix.dtype} of shape {matrix.shape}.")
+    return matrix.compute_chunk_sizes() if np.isnan(matrix.shape).any() else matrix
+
+
+def _score_rows(rows: Rows, model: LinearModel) -> np.ndarray:
+    return model.scores(rows.values)
+
+
+class LinearClassifier(Predictor, Estimator):
+    """A linear model on a NumPy, SciPy sparse or Dask matrix, such as an encoder's output.
+
+    Minimises ``|w|²/2 + C Σ weight · loss(w·x + b, y)``, one class against the rest. The intercept is not
+    penalised. Rows are streamed in a few passes, in any order; docs/methods.md describes the solver.
+
+    Parameters
+    ----------
+    C : weight of the loss against the penalty, as in ``LinearSVC``.
+    loss : ``"squared_hinge"``, ``"logistic"`` or ``"ridge"``.
+    class_weight : None, ``"balanced"``, or a dict from label to weight.
+    tol : how close the objective must come to its optimum, relatively. Default: 1e-5 or closer.
+
+    Examples
+    --------
+    >>> LinearClassifier().fit([[0.0], [1.0], [4.0], [5.0]], ["a", "a", "b", "b"]).predict([[4.5]]).tolist()
+    ['b']
+    """
+
+    def __init__(
+        self, C: float = 1.0, *, loss: str = "squared_hinge", class_weight: Any = None, tol: float | None = None
+    ) -> None:
+        self.C = C
+        self.loss = loss
+        self.class_weight = class_weight
+        self.tol = tol
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        matrix = _as_matrix(X)
+        n_rows, width = matrix.shape
+        supervision = supervise(as_labels(y, n_rows), str, sample_weight, self.class_weight)
+        rows = plan_rows(matrix, supervision.columns)
+        with serial_blas():
+            (self.model_,) = fit_linear(rows, [range(width)], supervision, self.loss, self.C, self.tol)
+        self.n_features_in_, self.task_ = width, supervision.task
+        return self
+
+    @property
+    def coef_(self) -> np.ndarray:
+        return self.model_.coef
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        return self.model_.intercept
+
+    def _scores(self, data: Any) -> np.ndarray:
+        check_is_fitted(self)
+        matrix = _as_matrix(data)
+        if matrix.shape[1] != self.n_features_in_:
+            raise InputError(f"X has {matrix.shape[1]} features, but training had {self.n_features_in_}.")
+        return plan_rows(matrix).gather(_score_rows, self.model_, title="Predicting")
+
+    def _probabilities(self, scores: np.ndarray) -> np.ndarray:
+        return self.task_.probabilities(self.model_.slope * scores)

@@ -1,0 +1,27 @@
+"""Losses of a score z against a target y (±1 for classes), each with its first two derivatives in z."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+Loss = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
+
+
+def squared_hinge(z: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    slack = np.maximum(1 - y * z, 0)
+    return slack * slack, -2 * y * slack, 2 * np.sign(slack)
+
+
+def logistic(z: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    margin = y * z
+    small = np.exp(-np.abs(margin))
+    wrong = np.where(margin > 0, small, 1) / (1 + small)
+    return np.log1p(small) - np.minimum(margin, 0), -y * wrong, wrong * (1 - wrong)
+
+
+def ridge(z: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    error = z - y
+    return error * error, 2 * error, np.full_like(error, 2)
+
+
+LOSSES: dict[str, Loss] = {"squared_hinge": squared_hinge, "logistic": logistic, "ridge": ridge}
