@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from scalemil.bags import *  # noqa: F403
+    from scalemil.bagspace import *  # noqa: F403
     from scalemil.base import *  # noqa: F403
     from scalemil.codebooks import *  # noqa: F403
     from scalemil.datasets import *  # noqa: F403
@@ -16,8 +17,11 @@ if TYPE_CHECKING:
     from scalemil.engine import *  # noqa: F403
     from scalemil.errors import *  # noqa: F403
     from scalemil.evaluation import *  # noqa: F403
+    from scalemil.instance import *  # noqa: F403
     from scalemil.io import *  # noqa: F403
     from scalemil.linear import *  # noqa: F403
+    from scalemil.meta import *  # noqa: F403
+    from scalemil.neighbors import *  # noqa: F403
 
 _PARTS = (
     "errors",
@@ -26,8 +30,12 @@ _PARTS = (
     "io",
     "base",
     "codebooks",
+    "neighbors",
     "linear",
     "embedded",
+    "bagspace",
+    "instance",
+    "meta",
     "evaluation",
     "datasets",
 )

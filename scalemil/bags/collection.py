@@ -9,7 +9,7 @@ import numpy as np
 
 from scalemil.bags.arrays import ListSource
 from scalemil.bags.block import as_slice, offsets_of
-from scalemil.bags.columns import as_column, as_ids, as_labels
+from scalemil.bags.columns import as_column, as_ids, as_labels, names_in_sets
 from scalemil.bags.loading import BlockLoader, NonFiniteError, non_finite_message, reader_in_order
 from scalemil.bags.source import PackedSource, Source
 from scalemil.errors import InputError
@@ -34,6 +34,7 @@ class Bags:
         self._index = index
         # Labels or groups that replace the source's, one for each bag of this view.
         self._replaced: dict[str, np.ndarray] = {}
+        self.label_names = source.label_names
 
     @classmethod
     def from_arrays(
@@ -54,6 +55,7 @@ class Bags:
         source = ListSource(arrays, lambda at: str(at) if names is None else repr(names[at]))
         source.ids = names
         source.labels = None if labels is None else as_labels(labels, len(arrays))
+        source.label_names = names_in_sets(labels)
         source.groups = None if groups is None else as_column(groups, len(arrays), "groups")
         bags = cls(source).without_empty(skip_empty)
         return bags.load() if bags.nbytes <= PACKED_BYTES else bags
@@ -82,6 +84,7 @@ class Bags:
         view = self[:]
         if labels is not None:
             view._replaced["labels"] = as_labels(labels, len(self))
+            view.label_names = names_in_sets(labels)
         if groups is not None:
             view._replaced["groups"] = as_column(groups, len(self), "groups")
         return view
@@ -107,8 +110,8 @@ class Bags:
         source = PackedSource(values.view(), self.sizes, columns)
         source.values.flags.writeable = False
         source.checked, source.name, source.feature_names = True, self.source.name, self.feature_names
-        source.labels, source.groups = self.labels, self.groups
-        source.ids = None if self._index is None and self.source.ids is None else self.ids
+        source.labels, source.groups, source.label_names = self.labels, self.groups, self.label_names
+        source.ids = self.given_ids
         return Bags(source)
 
     @property
@@ -133,6 +136,13 @@ class Bags:
         """Ids as text. Bags that were given none are numbered from 0."""
         ids = self._per_bag("ids")
         return self.index.astype(np.dtypes.StringDType()) if ids is None else ids
+
+    @property
+    def given_ids(self) -> np.ndarray | None:
+        """The ids that a copy has to keep: None if they are just the bags' positions."""
+        if self.source.ids is None and (self._index is None or np.array_equal(self._index, range(len(self)))):
+            return None
+        return self.ids
 
     @property
     def n_features(self) -> int:
@@ -207,6 +217,7 @@ class Bags:
         if index.ndim != 1:
             raise IndexError("Index bags with a number, a slice, a 1-D mask or a 1-D array of positions.")
         view = type(self)(self.source, index)
+        view.label_names = self.label_names
         view._replaced = {name: column[key] for name, column in self._replaced.items()}
         return view
 
@@ -224,6 +235,11 @@ class Bags:
 
     def __deepcopy__(self, memo: Any) -> Self:
         return copy(self)
+
+    def _repr_html_(self) -> str:
+        from scalemil.bags.summary import summary_html
+
+        return summary_html(self)
 
     def __repr__(self) -> str:
         return (

@@ -19,8 +19,20 @@ def as_column(values: Any, n_bags: int, name: str) -> np.ndarray:
     return column
 
 
+def names_in_sets(values: Any) -> list[Any] | None:
+    """If each bag's label is a set, everything in those sets, sorted: the columns of their label matrix."""
+    first = (
+        next(iter(values), None) if hasattr(values, "__len__") and getattr(values, "ndim", 1) == 1 else None
+    )
+    return sorted(set().union(*values)) if isinstance(first, set | frozenset) else None
+
+
 def as_labels(values: Any, n_bags: int) -> np.ndarray:
     """A label, or a row of a label matrix, for each bag. None and NaN mean that a bag has no label."""
+    if names := names_in_sets(values):
+        return np.array(
+            [[name in labels for name in names] for labels in as_column(values, n_bags, "labels")], "i1"
+        )
     if isinstance(values, list | tuple) and any(isinstance(value, str) for value in values):
         # NumPy would turn a NaN among words into the word "nan".
         values = np.array(values, object)

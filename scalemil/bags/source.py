@@ -31,6 +31,10 @@ class Source(ABC):
     #: Bytes that a reader needs beside its result.
     read_overhead = 0
     feature_names: Sequence[str] | None = None
+    #: What the columns of a label matrix stand for.
+    label_names: Sequence[str] | None = None
+    #: How a file was understood, for the user: which columns were taken for what.
+    notes: Sequence[str] = ()
     #: Names of per-instance arrays, such as ``coords``.
     instance_columns: Sequence[str] = ()
 

@@ -18,7 +18,9 @@ def _among(value: Any, options: Collection[Any]) -> bool:
 
 
 def check_count(name: str, value: Any, least: int = 1, also: Collection[Any] = ()) -> None:
-    if not _among(value, also) and (isinstance(value, bool) or not isinstance(value, Integral) or value < least):
+    if not _among(value, also) and (
+        isinstance(value, bool) or not isinstance(value, Integral) or value < least
+    ):
         raise _refuse(name, f"a whole number of at least {least}", value, also)
 
 

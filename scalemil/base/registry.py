@@ -10,12 +10,26 @@ MODELS = {
     "mivlad": "MIVLAD",
     "cce": "CCE",
     "pooling": "PoolingClassifier",
+    "miles": "MILES",
+    "citation-knn": "CitationKNN",
+    "mi-kernel": "MIKernel",
+    "migraph": "MIGraph",
+    "apr": "APR",
+    "dd": "DiverseDensity",
+    "emdd": "EMDD",
+    "misvm": "MISVM",
+    "rmisvm": "RMISVM",
+    "multifold": "MultiFoldMIL",
+    "milboost": "MILBoost",
+    "migbt": "MIGBT",
+    "auto": "AutoClassifier",
 }
 ENCODERS = {
     "fisher": "FisherEncoder",
     "vlad": "VLADEncoder",
     "cce": "OccupancyEncoder",
     "pooling": "PoolingEncoder",
+    "miles": "MILESEncoder",
 }
 
 
@@ -28,4 +42,4 @@ def find(name: str, among: dict[str, str] = MODELS) -> Any:
 
 def list_models() -> dict[str, Any]:
     """Every classifier, by its ``--model`` name."""
-    return {name: find(name) for name in MODELS}
+    return {name: find(name) for name in MODELS if MODELS[name] in dir(import_module("scalemil"))}

@@ -81,7 +81,9 @@ class Scaler(Saveable):
 def _principal_axes(centred: np.ndarray, pca: Any) -> np.ndarray:
     share = isinstance(pca, float) and 0 < pca <= 1
     if not share and not (isinstance(pca, int | np.integer) and not isinstance(pca, bool) and pca >= 1):
-        raise InputError(f"pca must be a number of components, a share between 0 and 1, or None, not {pca!r}.")
+        raise InputError(
+            f"pca must be a number of components, a share between 0 and 1, or None, not {pca!r}."
+        )
     budget.require(16 * centred.size + 32 * min(centred.shape) ** 2, "PCA", "set pca=None")
     tall = len(centred) >= centred.shape[1]
     wide = centred.astype(np.float64)

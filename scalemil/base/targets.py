@@ -1,4 +1,4 @@
-"""Labels as learners see them, and scores as users see them."""
+"""Checking labels and weights, and putting them in the form that learners take."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,45 +6,16 @@ from typing import Any
 import numpy as np
 
 from scalemil.bags.columns import is_missing
+from scalemil.base.parameters import check_choice
+from scalemil.base.tasks import Classes, LabelSets, Task, Values
 from scalemil.errors import InputError
-from scalemil.io.models import Saveable
-
-
-@dataclass(frozen=True)
-class Classes(Saveable):
-    """One label a bag, out of `names` (sorted).
-
-    Learners fit one output for two classes, positive for the second, and otherwise one output a class.
-    """
-
-    names: np.ndarray
-
-    @property
-    def n_outputs(self) -> int:
-        return 1 if len(self.names) == 2 else len(self.names)
-
-    def outputs(self, codes: np.ndarray) -> np.ndarray:
-        """The (n, n_outputs) matrix of ±1 that the outputs should match."""
-        positive = np.arange(len(self.names))[-self.n_outputs :]
-        return np.where(codes[:, None] == positive, 1.0, -1.0)
-
-    def decide(self, scores: np.ndarray) -> np.ndarray:
-        """Labels from (n, n_outputs) scores. A tie goes to the first class."""
-        return self.names[(scores[:, 0] > 0).astype(np.intp) if self.n_outputs == 1 else scores.argmax(axis=1)]
-
-    def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        """A column for each class, from the log-odds of each output."""
-        logits = np.column_stack([-logits, logits]) if self.n_outputs == 1 else logits
-        log_shares = -np.logaddexp(0, -logits.astype(np.float64))
-        shares = np.exp(log_shares - log_shares.max(axis=1, keepdims=True))
-        return shares / shares.sum(axis=1, keepdims=True)
 
 
 @dataclass(frozen=True)
 class Supervision:
     """What a learner is to fit: for each bag a compact target, which ``task.outputs`` expands, and a weight."""
 
-    task: Classes
+    task: Task
     targets: np.ndarray
     weights: np.ndarray | None
 
@@ -75,19 +46,52 @@ def factorize(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def supervise(
-    labels: np.ndarray, name_of: Any = str, sample_weight: Any = None, class_weight: Any = None
+    labels: np.ndarray,
+    name_of: Any = str,
+    sample_weight: Any = None,
+    class_weight: Any = None,
+    task: str = "classification",
+    label_names: Any = None,
 ) -> Supervision:
     """Check labels and weights. `name_of` gives a bag's name from its position."""
-    if labels.ndim != 1:
-        raise InputError(f"The labels have shape {labels.shape}. Give one label a bag.")
+    check_choice("task", task, ["classification", "regression"])
     if (missing := is_missing(labels)).any():
         raise InputError(f"Bag {name_of(int(missing.argmax()))} has no label. Label it or leave it out.")
+    weights = check_weights(sample_weight, len(labels))
+    if task == "classification" and labels.ndim == 1:
+        return _classes(labels, weights, class_weight)
+    if class_weight is not None:
+        raise InputError("class_weight is for one class a bag. Use sample_weight for numbers or label sets.")
+    if task == "regression":
+        return _values(labels, weights)
+    if labels.ndim != 2 or not np.isin(labels, (-1, 0, 1)).all():
+        raise InputError("A label matrix has a row a bag and a column a label, and holds only 0 and 1.")
+    names = np.arange(labels.shape[1]) if label_names is None else np.array(label_names, object)
+    return Supervision(LabelSets(names), labels > 0, weights)
+
+
+def _values(labels: np.ndarray, weights: np.ndarray | None) -> Supervision:
+    try:
+        values = labels.astype(np.float64)
+    except ValueError as error:
+        raise InputError(f"Regression needs a number for each bag ({error}).") from None
+    if values.ndim != 1 or not np.isfinite(values).all():
+        raise InputError("Regression needs one finite number for each bag.")
+    mean = float(np.average(values, weights=weights))
+    spread = float(np.average((values - mean) ** 2, weights=weights)) ** 0.5
+    return Supervision(Values(mean, spread or 1.0), values, weights)
+
+
+def _classes(labels: np.ndarray, weights: np.ndarray | None, class_weight: Any) -> Supervision:
     names, codes = factorize(labels)
     if len(names) < 2:
-        raise InputError(f"Every bag has the label {names.tolist()[0]!r}. Training needs at least two classes.")
+        raise InputError(
+            f"Every bag has the label {names.tolist()[0]!r}. Training needs at least two classes."
+        )
     if names.dtype.kind == "f" and len(names) > 2 and (names != np.round(names)).any():
-        raise InputError("The labels are continuous numbers, and this is a classifier. Give it classes.")
-    weights = check_weights(sample_weight, len(labels))
+        raise InputError(
+            "The labels are continuous numbers, not classes. Set task='regression' (--task regression)."
+        )
     totals = np.bincount(codes, weights)
     if np.count_nonzero(totals) < 2:
         raise InputError("sample_weight leaves fewer than two classes with any weight.")
@@ -100,8 +104,8 @@ def check_weights(sample_weight: Any, n_bags: int) -> np.ndarray | None:
     if sample_weight is None:
         return None
     weights = np.asarray(sample_weight, np.float64)
-    if weights.shape != (n_bags,) or not (np.isfinite(weights) & (weights >= 0)).all():
-        raise InputError(f"sample_weight must be {n_bags} finite numbers, one a bag, and none below zero.")
+    if weights.shape != (n_bags,) or not (np.isfinite(weights) & (weights >= 0)).all() or not weights.any():
+        raise InputError(f"sample_weight must be {n_bags} finite numbers: none below zero, and not all zero.")
     return weights
 
 

@@ -49,7 +49,7 @@ class Recipe:
 
 
 def kmeans(points: np.ndarray, n_centres: int, seed: int) -> np.ndarray:
-    """Centres of centred float32 `points`: `n_centres` of them, or fewer if the points have fewer clusters."""
+    """Centres of centred float32 `points`: `n_centres` of them, or fewer if there are too few points."""
     if n_centres == 1:
         return points.mean(axis=0, dtype=np.float64, keepdims=True)
     if n_centres >= len(points):

@@ -53,9 +53,13 @@ class _World:
 def _read(world: _World, batches: Sequence[tuple[Any, ...]], truth: bool) -> np.ndarray:
     parts = []
     for batch, sizes, counts, classes, wanted in batches:
-        values = world.witnesses(batch, sizes, counts) if truth else world.instances(batch, sizes, counts, classes)
+        values = (
+            world.witnesses(batch, sizes, counts) if truth else world.instances(batch, sizes, counts, classes)
+        )
         everything = len(wanted) == len(sizes)
-        parts.append(values if everything else values[expand_ranges(offsets_of(sizes)[wanted], sizes[wanted])])
+        parts.append(
+            values if everything else values[expand_ranges(offsets_of(sizes)[wanted], sizes[wanted])]
+        )
     return np.concatenate(parts)
 
 
@@ -122,7 +126,8 @@ def make_bags(
     concepts = random.standard_normal((n_classes, n_features), np.float32)
     world = _World(
         seed,
-        centres=random.standard_normal((n_clusters, n_features), np.float32) * np.float32(3 / n_features**0.5),
+        centres=random.standard_normal((n_clusters, n_features), np.float32)
+        * np.float32(3 / n_features**0.5),
         spreads=random.uniform(0.6, 1.1, (n_clusters, n_features)).astype(np.float32),
         loadings=random.standard_normal((_SHARED_FACTORS, n_features), np.float32) * np.float32(0.15),
         concepts=concepts * separation / np.linalg.norm(concepts, axis=1, keepdims=True),

@@ -113,6 +113,8 @@ class CCE(EmbeddedClassifier):
         C: float = 1.0,
         loss: str = "squared_hinge",
         class_weight: Any = None,
+        pos_label: Any = None,
+        task: str = "classification",
         classifier: Any = None,
         scale: bool = True,
         pca: int | float | None = None,
@@ -124,6 +126,8 @@ class CCE(EmbeddedClassifier):
         self.C = C
         self.loss = loss
         self.class_weight = class_weight
+        self.pos_label = pos_label
+        self.task = task
         self.classifier = classifier
         self.scale = scale
         self.pca = pca

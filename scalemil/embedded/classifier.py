@@ -7,8 +7,8 @@ import numpy as np
 
 from scalemil.bags.block import Rows
 from scalemil.bags.collection import Bags
-from scalemil.base.estimator import BagClassifier
 from scalemil.base.parameters import seed_from
+from scalemil.base.predictor import BagClassifier
 from scalemil.base.targets import Supervision
 from scalemil.embedded.encoder import BagEncoder
 from scalemil.embedded.foreign import fit_foreign
@@ -23,6 +23,7 @@ def _mean_scores(rows: Rows, learners: Sequence[Any], members: Sequence[range]) 
 class EmbeddedClassifier(BagClassifier):
     """A subclass names its encoder's class, and takes those of the encoder's parameters that it offers."""
 
+    _tasks = ("classification", "multilabel", "regression")
     _encoder_class: type[BagEncoder]
     C: float
     loss: str
@@ -46,13 +47,17 @@ class EmbeddedClassifier(BagClassifier):
             self.learners_ = fit_linear(rows, self._members(), supervision, self.loss, self.C)
         else:
             seed = seed_from(self.random_state)
-            self.learners_ = fit_foreign(self.classifier, self.encoder_, bags, self._members(), supervision, seed)
+            self.learners_ = fit_foreign(
+                self.classifier, self.encoder_, bags, self._members(), supervision, seed
+            )
 
     def _bag_scores(self, bags: Bags) -> np.ndarray:
-        return self.encoder_.rows(bags).gather(_mean_scores, self.learners_, self._members(), title="Predicting")
+        return self.encoder_.rows(bags).gather(
+            _mean_scores, self.learners_, self._members(), title="Predicting"
+        )
 
-    def _probabilities(self, scores: np.ndarray) -> np.ndarray:
-        return self.task_.probabilities(np.mean([learner.slope for learner in self.learners_]) * scores)
+    def _log_odds(self, scores: np.ndarray) -> np.ndarray:
+        return np.mean([learner.slope for learner in self.learners_]) * scores
 
     @property
     def coef_(self) -> np.ndarray:

@@ -24,7 +24,9 @@ def codebooks_for(encoder: Any, bags: Bags, sizes: Sequence[int], soft: bool) ->
 def automatic_size(bags: Bags) -> int:
     """Each component adds a set of weights for the bags' labels to determine, so K grows with the bags."""
     by_labels = np.sqrt(len(bags) / 32) * max(1, 32 / bags.n_features) ** 0.5
-    return int(max(1, min(max(2, by_labels), _MOST_COMPONENTS, _MOST_AUTOMATIC_WIDTH // (2 * bags.n_features))))
+    return int(
+        max(1, min(max(2, by_labels), _MOST_COMPONENTS, _MOST_AUTOMATIC_WIDTH // (2 * bags.n_features)))
+    )
 
 
 class ResidualEncoder(BagEncoder):

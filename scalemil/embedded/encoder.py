@@ -9,6 +9,7 @@ from sklearn.base import TransformerMixin
 from scalemil.bags.block import Block, Rows
 from scalemil.bags.collection import Bags
 from scalemil.base.estimator import BagEstimator
+from scalemil.embedded.code_source import CodeSource
 from scalemil.engine import budget
 from scalemil.engine.blocks import Blocks
 from scalemil.engine.matrices import lazy_matrix
@@ -49,8 +50,14 @@ class BagEncoder(TransformerMixin, BagEstimator, auto_wrap_output_keys=None):  #
         """A float32 row for each bag: a NumPy array for bags in memory, a lazy Dask array for stored ones."""
         bags = self._query_bags(X)
         if bags.source.in_memory:
-            return self.matrix(bags, "write the bags to a store first, so that the codes are a lazy Dask array")
+            return self.matrix(
+                bags, "write the bags to a store first, so that the codes are a lazy Dask array"
+            )
         return lazy_matrix(bags, self.encode, self.n_features_out_, self._bytes_per_instance)
+
+    def as_bags(self, X: Any) -> Bags:
+        """The codes as lazy bags of one instance, with the ids, labels and groups of `X`, ready to store."""
+        return Bags(CodeSource(self._query_bags(X), self.encode, self.n_features_out_))
 
     def encode(self, block: Block, out: np.ndarray | None = None) -> np.ndarray:
         """The codes of one block's bags."""
@@ -60,7 +67,9 @@ class BagEncoder(TransformerMixin, BagEstimator, auto_wrap_output_keys=None):  #
 
     def matrix(self, bags: Bags, instead: str = "") -> np.ndarray:
         """All codes in one array, or a refusal that offers `instead` if they cannot fit."""
-        budget.require(4 * len(bags) * self.n_features_out_, f"Holding the codes of {len(bags):,} bags", instead)
+        budget.require(
+            4 * len(bags) * self.n_features_out_, f"Holding the codes of {len(bags):,} bags", instead
+        )
         codes = np.empty((len(bags), self.n_features_out_), np.float32)
         self.blocks(bags).fill(codes, self.encode, title="Encoding")
         return codes

@@ -66,7 +66,9 @@ class FisherEncoder(ResidualEncoder):
         # A feature that never varied has no gradient, only the constant left by the variance floor.
         varies = np.ones(codebook.scaler.width) if self.pca else codebook.scaler.affine[1] > 0
         by_mean = np.outer(by_weight, varies).ravel()
-        return np.concatenate([by_weight[: len(codebook) * self.weight_gradients], by_mean, by_mean / np.sqrt(2)])
+        return np.concatenate(
+            [by_weight[: len(codebook) * self.weight_gradients], by_mean, by_mean / np.sqrt(2)]
+        )
 
     @property
     def weights_(self) -> np.ndarray:
@@ -111,6 +113,8 @@ class MIFV(EmbeddedClassifier):
         C: float = 1.0,
         loss: str = "squared_hinge",
         class_weight: Any = None,
+        pos_label: Any = None,
+        task: str = "classification",
         classifier: Any = None,
         scale: bool = True,
         pca: int | float | None = None,
@@ -122,6 +126,8 @@ class MIFV(EmbeddedClassifier):
         self.C = C
         self.loss = loss
         self.class_weight = class_weight
+        self.pos_label = pos_label
+        self.task = task
         self.classifier = classifier
         self.scale = scale
         self.pca = pca

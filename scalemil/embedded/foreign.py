@@ -45,20 +45,31 @@ class ForeignLearner(Saveable):
 
 
 def fit_foreign(
-    classifier: Any, encoder: BagEncoder, bags: Bags, members: Sequence[range], supervision: Supervision, seed: int
+    classifier: Any,
+    encoder: BagEncoder,
+    bags: Bags,
+    members: Sequence[range],
+    supervision: Supervision,
+    seed: int,
 ) -> list[ForeignLearner]:
     """A clone of `classifier` for each range of columns."""
     if not (hasattr(classifier, "fit") and hasattr(classifier, "predict")) or isinstance(classifier, type):
         raise InputError(f"classifier must be a scikit-learn classifier or None, not {classifier!r}.")
     if supervision.weights is not None and not has_fit_parameter(classifier, "sample_weight"):
-        raise InputError(f"{type(classifier).__name__} takes no weights. Leave out class_weight and sample_weight.")
+        raise InputError(
+            f"{type(classifier).__name__} takes no weights. Leave out class_weight and sample_weight."
+        )
     models = [clone(classifier) for _ in members]
     for model in models:
-        unseeded = [key for key, value in model.get_params().items() if key.endswith("random_state") and value is None]
+        unseeded = [
+            key for key, value in model.get_params().items() if key.endswith("random_state") and value is None
+        ]
         model.set_params(**dict.fromkeys(unseeded, seed))
     n_batches = -(-4 * len(bags) * encoder.n_features_out_ // _BATCH_BYTES)
     if n_batches > 1 and hasattr(classifier, "partial_fit"):
-        return list(map(ForeignLearner, _stream(models, encoder, bags, members, supervision, seed, n_batches)))
+        return list(
+            map(ForeignLearner, _stream(models, encoder, bags, members, supervision, seed, n_batches))
+        )
     codes = encoder.matrix(bags, "use the built-in linear model or a classifier with partial_fit")
     targets, weights = supervision.targets.astype(np.int64), _weights(supervision, slice(None))
     pairs = zip(models, members, strict=True)

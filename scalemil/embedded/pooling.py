@@ -46,7 +46,9 @@ class PoolingEncoder(BagEncoder):
     [[2.0, 4.0, 3.0, 6.0]]
     """
 
-    def __init__(self, pooling: str | Sequence[str] = "mean", *, scale: bool = True, random_state: Any = 0) -> None:
+    def __init__(
+        self, pooling: str | Sequence[str] = "mean", *, scale: bool = True, random_state: Any = 0
+    ) -> None:
         self.pooling = pooling
         self.scale = scale
         self.random_state = random_state
@@ -99,6 +101,8 @@ class PoolingClassifier(EmbeddedClassifier):
         C: float = 1.0,
         loss: str = "squared_hinge",
         class_weight: Any = None,
+        pos_label: Any = None,
+        task: str = "classification",
         classifier: Any = None,
         scale: bool = True,
         random_state: Any = 0,
@@ -107,6 +111,8 @@ class PoolingClassifier(EmbeddedClassifier):
         self.C = C
         self.loss = loss
         self.class_weight = class_weight
+        self.pos_label = pos_label
+        self.task = task
         self.classifier = classifier
         self.scale = scale
         self.random_state = random_state

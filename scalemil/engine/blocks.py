@@ -77,7 +77,9 @@ class Blocks(Generic[T]):
     def from_loaders(cls, loaders: list[Callable[[], T]], counts: list[int], **fields: Any) -> "Blocks[T]":
         size = min(_MOST_BLOCKS_A_TASK, -(-len(loaders) // _TASKS_WANTED))
         starts = range(0, len(loaders), size)
-        return cls([loaders[at : at + size] for at in starts], [counts[at : at + size] for at in starts], **fields)
+        return cls(
+            [loaders[at : at + size] for at in starts], [counts[at : at + size] for at in starts], **fields
+        )
 
     @property
     def n_bags(self) -> int:
@@ -118,7 +120,9 @@ class Blocks(Generic[T]):
             out[rows] = values
         return out
 
-    def fill(self, out: np.ndarray, function: Callable[..., Any], *args: Any, title: str | None = None) -> None:
+    def fill(
+        self, out: np.ndarray, function: Callable[..., Any], *args: Any, title: str | None = None
+    ) -> None:
         """As `gather`, for large rows: on threads, ``function(block, *args, out=rows)`` writes in place."""
         if self.client:
             for rows, values in self.stream(_with_positions, function, args, title=title):
@@ -150,14 +154,21 @@ class Blocks(Generic[T]):
         if client:
             held = np.cumsum([sum(counts) for counts in self.counts]) * (nbytes / n_bags)
             n_held = int(np.searchsorted(held, caching.cluster_room(client), side="right"))
-            groups = executor.submit(client, partial(_hold, self.steps), self.groups[:n_held]) if n_held else []
-            rest = [[partial(load_through, self.steps, load) for load in group] for group in self.groups[n_held:]]
+            groups = (
+                executor.submit(client, partial(_hold, self.steps), self.groups[:n_held]) if n_held else []
+            )
+            rest = [
+                [partial(load_through, self.steps, load) for load in group] for group in self.groups[n_held:]
+            ]
             return replace(self, groups=groups + rest, steps=())
         working = 2 * self.block_bytes * min(settings.workers(), len(self.groups)) + reserve
         room = nbytes if budget.fits(nbytes + working) else budget.free_bytes() - working
         cache = caching.Cache(room / max(nbytes, 1) * n_bags)
         groups = [
-            [cache.wrap(partial(load_through, self.steps, load), count) for load, count in zip(*pair, strict=True)]
+            [
+                cache.wrap(partial(load_through, self.steps, load), count)
+                for load, count in zip(*pair, strict=True)
+            ]
             for pair in zip(self.groups, self.counts, strict=True)
         ]
         return replace(self, groups=groups, steps=())

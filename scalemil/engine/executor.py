@@ -133,7 +133,11 @@ def run(
 
 
 def _run_on_cluster(
-    client: Any, graph: dict[Any, Any], wanted: list[Any], count_of: dict[Any, int], advance: Callable[[int], Any]
+    client: Any,
+    graph: dict[Any, Any],
+    wanted: list[Any],
+    count_of: dict[Any, int],
+    advance: Callable[[int], Any],
 ) -> list[Any]:
     from distributed import as_completed
 

@@ -1,6 +1,7 @@
 """Cutting bags into blocks of a bounded number of bytes."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 
 import numpy as np
 
@@ -50,7 +51,7 @@ def plan_blocks(
         allowed = np.concatenate([[0], np.flatnonzero(np.diff(part)) + 1, [len(bags)]])
         edges = allowed[cut(costs[allowed], settings.block_bytes())]
     return Blocks.from_loaders(
-        [bags.loader(positions[start:stop], columns) for start, stop in zip(edges, edges[1:], strict=False)],
+        [bags.loader(positions[start:stop], columns) for start, stop in pairwise(edges)],
         counts=np.diff(edges).tolist(),
         block_bytes=int(np.diff(costs[edges]).max()) + source.read_overhead,
         in_memory=source.in_memory,

@@ -12,7 +12,9 @@ _DELAY_SECONDS = 0.5
 
 
 @contextmanager
-def progress_bar(title: str | None, total: int | None, unit: str = "bags") -> Iterator[Callable[[int], object]]:
+def progress_bar(
+    title: str | None, total: int | None, unit: str = "bags"
+) -> Iterator[Callable[[int], object]]:
     """Yields a function that counts finished units. With no `title` there is no bar."""
     shown = settings.progress()
     if title is None or shown is False:

@@ -10,8 +10,8 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from scalemil.bags.collection import as_bags
-from scalemil.base.estimator import labels_for
 from scalemil.base.parameters import check_count
+from scalemil.base.predictor import labels_for
 from scalemil.base.registry import find
 from scalemil.base.targets import factorize, supervise
 from scalemil.engine.progress import progress_bar
@@ -37,7 +37,9 @@ def evaluate(
     supervision = supervise(labels_for(bags, y), bags.name_of)
     codes, n_classes = supervision.targets, len(supervision.task.names)
     if np.bincount(codes).min() < folds:
-        raise InputError(f"The smallest class has {np.bincount(codes).min()} bags. Use at most that many folds.")
+        raise InputError(
+            f"The smallest class has {np.bincount(codes).min()} bags. Use at most that many folds."
+        )
     groups = None if bags.groups is None else factorize(bags.groups)[1]
     splitter = StratifiedKFold if groups is None else StratifiedGroupKFold
     named = models if isinstance(models, Mapping) else {name: find(name)() for name in models}
@@ -55,6 +57,8 @@ def evaluate(
                 predicted = shares.argmax(axis=1)
                 auc = roc_auc_score(np.eye(n_classes)[codes], shares)
                 metrics.append([np.mean(predicted == codes), balanced_accuracy_score(codes, predicted), auc])
-        means = dict(zip(("accuracy", "balanced_accuracy", "roc_auc"), np.mean(metrics, axis=0).tolist(), strict=True))
+        means = dict(
+            zip(("accuracy", "balanced_accuracy", "roc_auc"), np.mean(metrics, axis=0).tolist(), strict=True)
+        )
         results.append({"model": name, **means, "seconds": time.perf_counter() - start})
     return results

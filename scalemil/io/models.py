@@ -57,7 +57,11 @@ def _encode(value: Any, archive: zipfile.ZipFile) -> Any:
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, np.ndarray) and value.dtype.kind in "OT":
-        return {"objects": each(value.ravel().tolist()), "shape": value.shape, "text": value.dtype.kind == "T"}
+        return {
+            "objects": each(value.ravel().tolist()),
+            "shape": value.shape,
+            "text": value.dtype.kind == "T",
+        }
     if isinstance(value, np.ndarray):
         name = f"{len(archive.filelist)}.npy"
         with archive.open(name, "w", force_zip64=True) as file:
@@ -156,5 +160,13 @@ def load_model(path: str | os.PathLike[str]) -> Any:
         raise
     except FileNotFoundError:
         raise StoreError(f"There is no model file {path}. Make one with `scalemil train`.") from None
-    except (zipfile.BadZipFile, OSError, KeyError, ValueError, TypeError, AttributeError, ImportError) as error:
+    except (
+        zipfile.BadZipFile,
+        OSError,
+        KeyError,
+        ValueError,
+        TypeError,
+        AttributeError,
+        ImportError,
+    ) as error:
         raise StoreError(f"{path} is not a scalemil model file, or is damaged ({error}).") from None

@@ -10,7 +10,12 @@ POOLINGS = ("mean", "max", "min")
 
 @kernel
 def pool(
-    raw: np.ndarray, itemsize: int, affine: np.ndarray, offsets: np.ndarray, kinds: np.ndarray, out: np.ndarray
+    raw: np.ndarray,
+    itemsize: int,
+    affine: np.ndarray,
+    offsets: np.ndarray,
+    kinds: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     """Write, side by side, the statistics of each bag that `kinds` lists as positions in `POOLINGS`."""
     d = np.uint64(affine.shape[1])

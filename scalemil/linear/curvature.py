@@ -22,7 +22,9 @@ _SLABS = 4
 def join(samples: Sequence[Sample]) -> Sample:
     if len(samples) == 1:
         return samples[0]
-    return Sample(*(np.concatenate(parts) for parts in zip(*(vars(s).values() for s in samples), strict=True)))
+    return Sample(
+        *(np.concatenate(parts) for parts in zip(*(vars(s).values() for s in samples), strict=True))
+    )
 
 
 def work(n_rows: int, width: int) -> float:
@@ -87,4 +89,6 @@ def _gram(tall: np.ndarray) -> np.ndarray:
         return tall.T @ tall
     slabs = np.array_split(tall, _SLABS)
     task_bytes = 2 * tall.itemsize * tall.shape[1] ** 2
-    return executor.run(lambda s: s.T @ s, slabs, combine=np.ndarray.__iadd__, task_bytes=task_bytes, local=True)[0]
+    return executor.run(
+        lambda s: s.T @ s, slabs, combine=np.ndarray.__iadd__, task_bytes=task_bytes, local=True
+    )[0]

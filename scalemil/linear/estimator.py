@@ -6,8 +6,9 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from scalemil.bags.block import Rows
-from scalemil.bags.columns import as_labels
-from scalemil.base.estimator import Estimator, Predictor
+from scalemil.bags.columns import as_labels, names_in_sets
+from scalemil.base.estimator import Estimator
+from scalemil.base.predictor import Predictor
 from scalemil.base.targets import supervise
 from scalemil.engine.matrices import is_dask_array, plan_rows
 from scalemil.engine.threads import serial_blas
@@ -37,6 +38,8 @@ class LinearClassifier(Predictor, Estimator):
     C : weight of the loss against the penalty, as in ``LinearSVC``.
     loss : ``"squared_hinge"``, ``"logistic"`` or ``"ridge"``.
     class_weight : None, ``"balanced"``, or a dict from label to weight.
+    task : ``"regression"`` predicts numbers, always with the ridge loss. A label matrix, or a set of
+        labels for each row, needs no setting.
     tol : how close the objective must come to its optimum, relatively. Default: 1e-5 or closer.
 
     Examples
@@ -46,17 +49,25 @@ class LinearClassifier(Predictor, Estimator):
     """
 
     def __init__(
-        self, C: float = 1.0, *, loss: str = "squared_hinge", class_weight: Any = None, tol: float | None = None
+        self,
+        C: float = 1.0,
+        *,
+        loss: str = "squared_hinge",
+        class_weight: Any = None,
+        task: str = "classification",
+        tol: float | None = None,
     ) -> None:
         self.C = C
         self.loss = loss
         self.class_weight = class_weight
+        self.task = task
         self.tol = tol
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         matrix = _as_matrix(X)
         n_rows, width = matrix.shape
-        supervision = supervise(as_labels(y, n_rows), str, sample_weight, self.class_weight)
+        labels = as_labels(y, n_rows)
+        supervision = supervise(labels, str, sample_weight, self.class_weight, self.task, names_in_sets(y))
         rows = plan_rows(matrix, supervision.columns)
         with serial_blas():
             (self.model_,) = fit_linear(rows, [range(width)], supervision, self.loss, self.C, self.tol)
@@ -78,5 +89,5 @@ class LinearClassifier(Predictor, Estimator):
             raise InputError(f"X has {matrix.shape[1]} features, but training had {self.n_features_in_}.")
         return plan_rows(matrix).gather(_score_rows, self.model_, title="Predicting")
 
-    def _probabilities(self, scores: np.ndarray) -> np.ndarray:
-        return self.task_.probabilities(self.model_.slope * scores)
+    def _log_odds(self, scores: np.ndarray) -> np.ndarray:
+        return self.model_.slope * scores

@@ -62,7 +62,9 @@ def working_bytes(n_rows: int, problems: Sequence[Problem]) -> int:
     for problem in problems:
         width = len(problem.features)
         rows = sample_size(n_rows, width, len(problems))
-        total += 8 * rows * width + 16 * min(rows, width) ** 2 + 16 * (_HISTORY + 8) * width * len(problem.outputs)
+        total += (
+            8 * rows * width + 16 * min(rows, width) ** 2 + 16 * (_HISTORY + 8) * width * len(problem.outputs)
+        )
     return total
 
 
@@ -93,7 +95,9 @@ def solve(
     solutions, passes = {}, 0
     while queries:
         passes += 1
-        answers = rows.reduce(answer_queries, list(queries.values()), expand, title=f"Training, pass {passes}")
+        answers = rows.reduce(
+            answer_queries, list(queries.values()), expand, title=f"Training, pass {passes}"
+        )
         for number, answer in zip(list(queries), answers, strict=True):
             try:
                 queries[number] = runs[number].send(answer)
@@ -139,7 +143,9 @@ def _minimise(
     always_fresh = whole and passes_a_hessian <= 2 and len(point) == 1
     greatest_bend = LOSSES[problem.loss](np.zeros(1), np.ones(1))[2][0]
 
-    answer = yield Query(problem, point, np.inf if whole else size / (problem.C * total_weight * greatest_bend))
+    answer = yield Query(
+        problem, point, np.inf if whole else size / (problem.C * total_weight * greatest_bend)
+    )
     every_row, held_out = (list(answer.samples), None) if whole else ([], _thin_out(answer.samples))
     inverse = InverseHessian(problem, point, answer.samples)
     objective, gradient = _penalised(point, answer)
@@ -162,8 +168,13 @@ def _minimise(
             history.append((moved, change, np.where(better & (bend > 0), 1 / np.maximum(bend, 1e-300), 0)))
         # After a step that was too long, try the lowest point of the parabola through what is known.
         excess = np.maximum(new_objective - objective - step * slope, 1e-300)
-        step = np.where(better, 1, step * np.clip(-np.where(better, 0, slope) * step / (2 * excess), 0.1, 0.5))
-        point, gradient = np.where(better[:, None], trial, point), np.where(better[:, None], new_gradient, gradient)
+        step = np.where(
+            better, 1, step * np.clip(-np.where(better, 0, slope) * step / (2 * excess), 0.1, 0.5)
+        )
+        point, gradient = (
+            np.where(better[:, None], trial, point),
+            np.where(better[:, None], new_gradient, gradient),
+        )
         objective = np.where(better, new_objective, objective)
         curvature = answer.curvature if better.all() else curvature
         gaps.append(-slope.sum())

@@ -27,11 +27,17 @@ class BagWriter:
     """Streams bags into a new store. Nothing appears at `path` unless the ``with`` block ends well."""
 
     def __init__(
-        self, path: str | os.PathLike[str], *, overwrite: bool = False, feature_names: Sequence[str] | None = None
+        self,
+        path: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        feature_names: Sequence[str] | None = None,
     ) -> None:
         self.path = Path(path)
         if self.path.exists() and not (overwrite and is_store(self.path)):
-            raise StoreError(f"{path} already exists. Choose another path, or replace a store with --overwrite.")
+            raise StoreError(
+                f"{path} already exists. Choose another path, or replace a store with --overwrite."
+            )
         self._draft = self.path.with_name(f".{self.path.name}.{uuid.uuid4().hex}.partial")
         self._feature_names = feature_names
         self._array: ChunkedArray | None = None
@@ -43,9 +49,13 @@ class BagWriter:
     def add_block(self, values: np.ndarray, sizes: np.ndarray) -> None:
         if self._array is None:
             height = max(1, CHUNK_BYTES // (values.shape[1] * values.itemsize))
-            self._array = ChunkedArray(str(self._draft / "instances"), (height, values.shape[1]), values.dtype)
+            self._array = ChunkedArray(
+                str(self._draft / "instances"), (height, values.shape[1]), values.dtype
+            )
         if not np.can_cast(values.dtype, self._array.dtype):
-            raise InputError(f"Bags of {values.dtype} follow bags of {self._array.dtype}. Give them one type.")
+            raise InputError(
+                f"Bags of {values.dtype} follow bags of {self._array.dtype}. Give them one type."
+            )
         self._sizes.append(sizes)
         values, height = np.concatenate([*self._pending, values]), self._array.chunk_shape[0]
         whole = len(values) // height * height
@@ -73,7 +83,9 @@ class BagWriter:
         group = zarr.open_group(self._draft, mode="a")
         codecs = {"compressors": [zarr.codecs.Crc32cCodec()], "config": {"write_empty_chunks": True}}
         shape = (int(offsets[-1]), self._array.chunk_shape[1])
-        group.create_array("instances", shape=shape, chunks=self._array.chunk_shape, dtype=self._array.dtype, **codecs)
+        group.create_array(
+            "instances", shape=shape, chunks=self._array.chunk_shape, dtype=self._array.dtype, **codecs
+        )
         for name, column in {"offsets": offsets, **self.columns}.items():
             if column is not None:
                 column = column.astype(np.dtypes.StringDType()) if column.dtype.kind == "O" else column
@@ -106,7 +118,11 @@ def write_zarr(
             for values, sizes in plan_blocks(bags, in_order=True).stream(_contents, title="Writing"):
                 writer.add_block(values, sizes)
             named = bags.source.ids is not None or len(bags) != len(bags.source.sizes)
-            writer.columns = {"labels": bags.labels, "groups": bags.groups, "ids": bags.ids if named else None}
+            writer.columns = {
+                "labels": bags.labels,
+                "groups": bags.groups,
+                "ids": bags.ids if named else None,
+            }
             n_bags = len(bags)
         else:
             n_bags, width = 0, None

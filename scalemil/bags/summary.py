@@ -1,0 +1,66 @@
+"""Bags at a glance, from their sizes and labels alone."""
+
+from collections import Counter
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from scalemil.bags.columns import is_missing
+
+if TYPE_CHECKING:
+    from scalemil.bags.collection import Bags
+
+_MOST_SHOWN = 20
+
+
+def summarize(bags: "Bags") -> dict[str, Any]:
+    """Counts as plain values. ``classes`` maps each label to its number of bags."""
+    summary: dict[str, Any] = {
+        "bags": len(bags),
+        "instances": bags.n_instances,
+        "features": bags.n_features,
+        "dtype": str(bags.dtype),
+        "bytes": bags.nbytes,
+        "classes": {},
+    }
+    if len(bags):
+        spread = np.percentile(bags.sizes, [0, 50, 100]).astype(int).tolist()
+        summary["bag_size"] = dict(zip(("min", "median", "max"), spread, strict=True))
+    if len(bags) and (labels := bags.labels) is not None:
+        missing = is_missing(labels)
+        labels = labels[~missing]
+        if missing.any():
+            summary["unlabelled"] = int(missing.sum())
+        if labels.ndim == 2:
+            names = map(str, bags.label_names or range(labels.shape[1]))
+            summary["classes"] = dict(zip(names, (labels > 0).sum(axis=0).tolist(), strict=True))
+        elif labels.dtype.kind == "f" and (labels != np.round(labels)).any():
+            summary["label_range"] = {"min": float(labels.min()), "max": float(labels.max())}
+        else:
+            counts = Counter(labels.tolist())
+            summary["classes"] = {str(name): counts[name] for name in sorted(counts, key=str)}
+    if bags.groups is not None:
+        summary["groups"] = len(set(bags.groups.tolist()))
+    if bags.source.instance_columns:
+        summary["instance_columns"] = list(bags.source.instance_columns)
+    return summary
+
+
+def summary_rows(bags: "Bags") -> list[tuple[str, str]]:
+    """`summarize`, as titles and text."""
+
+    def text(value: Any) -> str:
+        if isinstance(value, dict):
+            value = [f"{name}: {text(item)}" for name, item in value.items()]
+        if isinstance(value, list):
+            more = len(value) - _MOST_SHOWN
+            return ", ".join(value[:_MOST_SHOWN]) + (f" and {more:,} more" if more > 0 else "") or "none"
+        return f"{value:,}" if isinstance(value, int) else str(value)
+
+    return [(name.replace("_", " "), text(value)) for name, value in summarize(bags).items()]
+
+
+def summary_html(bags: "Bags") -> str:
+    rows = "".join(f"<tr><th>{title}</th><td>{escape(text)}</td></tr>" for title, text in summary_rows(bags))
+    return f"<table><caption>Bags</caption>{rows}</table>"

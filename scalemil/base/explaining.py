@@ -1,0 +1,98 @@
+"""Which instances made a bag's score."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from scalemil.bags.block import Block
+from scalemil.bags.collection import Bags
+from scalemil.base.estimator import BagEstimator
+from scalemil.base.parameters import check_count
+from scalemil.base.polarity import class_number, positive_class
+from scalemil.base.targets import Supervision
+from scalemil.engine import budget
+from scalemil.engine.blocks import Blocks
+from scalemil.engine.planning import plan_blocks
+
+
+def _chosen_scores(block: Block, model: "Explainer", sign: int) -> Block:
+    scores = model._instance_scores(block)
+    chosen = scores[np.arange(len(scores)), np.repeat(block.columns["output"], block.sizes)]
+    return Block(sign * chosen.astype(np.float64), block.offsets, block.positions, block.columns)
+
+
+def best_first(scored: Block, k: int) -> Block:
+    """For each bag of a block of scores, the positions of its `k` highest. Ties go to the earlier."""
+    starts, sizes = np.repeat(scored.offsets[:-1], scored.sizes), np.minimum(scored.sizes, k)
+    order = np.lexsort((-scored.values, starts))
+    top = (order - starts)[np.arange(len(order)) - starts < k]
+    return Block(top, np.append(0, np.cumsum(sizes)), scored.positions, scored.columns)
+
+
+def _in_bag_order(blocks: list[Block], n_bags: int) -> list[np.ndarray]:
+    items: list[Any] = [None] * n_bags
+    for block in blocks:
+        edges = block.offsets.tolist()
+        for position, start, stop in zip(block.positions.tolist(), edges, edges[1:], strict=False):
+            items[position] = block.values[start:stop]
+    return items
+
+
+def _itself(block: Block) -> Block:
+    return block
+
+
+class Explainer(BagEstimator):
+    """`instance_scores` and `key_instances`, from a subclass's `_instance_scores`."""
+
+    pos_label: Any = None
+    task_: Any
+
+    def _instance_scores(self, block: Block) -> np.ndarray:
+        """An (instances, n_outputs) matrix, oriented as the bag scores are. It may run on a worker."""
+        raise NotImplementedError
+
+    def _instance_blocks(self, bags: Bags, columns: Mapping[str, np.ndarray]) -> Blocks[Block]:
+        """Blocks sized for what `_instance_scores` allocates."""
+        return plan_blocks(bags, per_instance=8 * (bags.n_features + self.task_.n_outputs), columns=columns)
+
+    def _find_positive(self, bags: Bags, supervision: Supervision) -> None:
+        #: Of two classes, the number (0 or 1) of the one that holds the witnesses; otherwise None.
+        self.positive_ = positive_class(bags, supervision, self.pos_label)
+
+    def instance_scores(self, X: Any, label: Any = None) -> list[np.ndarray]:
+        """Item i has a score for each instance of bag i, in input order; higher speaks more for `label`.
+
+        `label` defaults to the positive class of two, and otherwise to each bag's highest-scoring class.
+        """
+        bags = self._query_bags(X)
+        budget.require(8 * bags.n_instances + 128 * len(bags), "Holding every score", "use key_instances")
+        return _in_bag_order(self._scored(bags, label).collect(_itself, title="Explaining"), len(bags))
+
+    def key_instances(self, X: Any, k: int = 1, label: Any = None) -> list[np.ndarray]:
+        """Item i has the positions in bag i of its `k` best instances for `label`, best first."""
+        check_count("k", k)
+        bags = self._query_bags(X)
+        return _in_bag_order(self._scored(bags, label).collect(best_first, k, title="Explaining"), len(bags))
+
+    def stream_instance_scores(self, X: Any, label: Any = None) -> Iterator[Block]:
+        """`instance_scores` a block at a time, in storage order, with the scores as the block's values.
+
+        The column ``class`` says which of ``classes_`` each bag was explained for, unless there are none.
+        """
+        return self._scored(self._query_bags(X), label).stream(_itself, title="Explaining")
+
+    def _scored(self, bags: Bags, label: Any) -> Blocks[Block]:
+        number = self.positive_ if label is None else class_number(self.task_, label, "label")
+        sign, outputs = 1, np.zeros(len(bags), np.int32)
+        if self.positive_ is not None:
+            sign = 1 if number else -1
+        elif number is not None:
+            outputs[:] = number
+        elif self.task_.n_outputs > 1:
+            outputs[:] = self._scores(bags).argmax(axis=1)  # type: ignore[attr-defined]
+        columns = {"output": outputs}
+        if self.task_.kind != "regression":
+            columns["class"] = outputs if number is None else np.full_like(outputs, number)
+        return self._instance_blocks(bags, columns).map(_chosen_scores, self, sign)

@@ -1,0 +1,137 @@
+"""The scikit-learn interface of every model, written once."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import ClassifierTags, RegressorTags
+from sklearn.utils.metaestimators import available_if
+
+from scalemil.bags.collection import Bags, as_bags
+from scalemil.bags.columns import as_labels, names_in_sets
+from scalemil.base.explaining import Explainer
+from scalemil.base.targets import Supervision, supervise
+from scalemil.engine.threads import serial_blas
+from scalemil.errors import InputError
+
+_TASK_NAMES = {"classification": "classes", "multilabel": "label sets", "regression": "numbers"}
+
+
+def _classifies(model: "Predictor") -> bool:
+    return model.task != "regression"
+
+
+class Predictor:
+    """Predictions from scores. A subclass sets `task_` and writes `_scores`.
+
+    The label, the decision function and the probabilities all come from the same scores, so they agree.
+    """
+
+    task = "classification"
+    task_: Any
+
+    def _scores(self, data: Any) -> np.ndarray:
+        """A (n, task_.n_outputs) matrix, positive where an output holds."""
+        raise NotImplementedError
+
+    def _log_odds(self, scores: np.ndarray) -> np.ndarray:
+        """The log-odds of each output. It must keep the sign of a score, and the order within a row."""
+        return scores
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return self.task_.names
+
+    def predict(self, X: Any) -> np.ndarray:
+        """For each bag a label of the type given in training, a row of 0 and 1, or a number."""
+        scores = self._scores(X)
+        return self.task_.decide(scores)
+
+    @available_if(_classifies)
+    def decision_function(self, X: Any) -> np.ndarray:
+        """For two classes one score a bag, positive for ``classes_[1]``; otherwise a score for each class."""
+        scores = self._scores(X)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    @available_if(_classifies)
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """For each bag, the probability of each of ``classes_``."""
+        scores = self._scores(X)
+        return self.task_.probabilities(self._log_odds(scores))
+
+    @available_if(_classifies)
+    def predict_with_proba(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        """`predict` and `predict_proba`, in one pass over the data."""
+        scores = self._scores(X)
+        return self.task_.decide(scores), self.task_.probabilities(self._log_odds(scores))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy, or R² for regression."""
+        predicted, metric = self.predict(X), accuracy_score if _classifies(self) else r2_score
+        if names_in_sets(y):
+            y = [[name in labels for name in self.classes_] for labels in y]
+        return float(metric(y, predicted, sample_weight=sample_weight))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "task_" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
+        tags.target_tags.required = True
+        if _classifies(self):
+            tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+        else:
+            tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
+        return tags
+
+
+def labels_for(bags: Bags, y: Any) -> np.ndarray:
+    """The labels that were passed, or else those that the bags carry."""
+    labels = bags.labels if y is None else as_labels(y, len(bags))
+    if labels is None:
+        raise InputError(f"There are no labels in {bags.source.name}. Pass y, or use --label or --labels.")
+    return labels
+
+
+class BagClassifier(Predictor, Explainer):
+    """A subclass writes `_fit`, `_bag_scores` and `_instance_scores`, and gets the rest of the interface.
+
+    It lists in `_tasks` what it can learn, and takes a `task` parameter if that includes regression.
+    """
+
+    _tasks: tuple[str, ...] = ("classification",)
+    class_weight: Any = None
+
+    def _fit(self, bags: Bags, supervision: Supervision) -> None:
+        raise NotImplementedError
+
+    def _bag_scores(self, bags: Bags) -> np.ndarray:
+        """As `Predictor._scores`, on checked bags."""
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from `Bags`, or from a list of (instances, features) arrays with labels `y`."""
+        vars(self).pop("task_", None)
+        bags = self._training_bags(X)
+        names = bags.label_names if y is None else names_in_sets(y)
+        labels = labels_for(bags, y)
+        supervision = supervise(labels, bags.name_of, sample_weight, self.class_weight, self.task, names)
+        if supervision.task.kind not in self._tasks:
+            wanted = _TASK_NAMES[supervision.task.kind]
+            raise InputError(
+                f"{type(self).__name__} cannot predict {wanted}. Use a model that can, such as MIFV."
+            )
+        with serial_blas():
+            self._find_positive(bags, supervision)
+            self._fit(bags, supervision)
+        self.task_ = supervision.task
+        return self
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Accuracy, or R² for regression. `y` defaults to the bags' own labels."""
+        return super().score(X, labels_for(as_bags(X), y) if y is None else y, sample_weight)
+
+    def _scores(self, data: Any) -> np.ndarray:
+        bags = self._query_bags(data)
+        with serial_blas():
+            return self._bag_scores(bags)

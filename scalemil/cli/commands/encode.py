@@ -1,0 +1,40 @@
+"""Turn each bag into one vector, and write the vectors as a store of one-instance bags."""
+
+from argparse import ArgumentParser, Namespace
+
+import scalemil as sm
+from scalemil.base.registry import ENCODERS
+from scalemil.cli.estimators import add_settings, build
+from scalemil.cli.inputs import add_data, open_data
+from scalemil.cli.printing import show
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_data(parser)
+    parser.add_argument("--encoder", default="fisher", help=f"{', '.join(ENCODERS)} (default: fisher)")
+    parser.add_argument("--out", required=True, metavar="STORE", help="the store to write")
+    parser.add_argument("--save-encoder", metavar="FILE", help="also save the fitted encoder")
+    parser.add_argument(
+        "--using", metavar="FILE", help="encode with this saved encoder or model, and fit none"
+    )
+    add_settings(parser, with_task=False)
+
+
+def run(args: Namespace) -> None:
+    from scalemil.io.outputs import check_writable
+
+    if args.save_encoder:
+        check_writable(args.save_encoder, args.overwrite)
+    bags = open_data(args)
+    if args.using:
+        saved = sm.load_model(args.using)
+        encoder = getattr(saved, "encoder_", saved)
+        if not hasattr(encoder, "as_bags"):
+            raise sm.InputError(f"{args.using} holds a {type(saved).__name__}, which has no encoder.")
+    else:
+        encoder = build(args, [args.encoder], ENCODERS)[args.encoder].fit(bags)
+    codes = encoder.as_bags(bags).to_zarr(args.out, overwrite=args.overwrite)
+    if args.save_encoder:
+        sm.save_model(encoder, args.save_encoder, overwrite=args.overwrite)
+    result = {"bags": len(codes), "features": codes.n_features, "out": args.out}
+    show(args, result, f"Wrote {len(codes):,} codes of {codes.n_features:,} values to {args.out}")

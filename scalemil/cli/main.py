@@ -1,0 +1,58 @@
+"""The ``scalemil`` command.
+
+Every module in `commands` is a command: its docstring is the help, ``add_arguments(parser)`` declares its
+options, and ``run(args)`` does the work and may return an exit code.
+"""
+
+import argparse
+import os
+import pkgutil
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from scalemil.cli import commands
+from scalemil.cli.running import add_shared_options, running
+from scalemil.errors import ScalemilError
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="scalemil",
+        description="Multi-instance learning for millions of bags.",
+        epilog="New here? Run `scalemil demo`.",
+    )
+    parser.add_argument("--version", action="store_true", help="print the version")
+    choices = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND")
+    for found in pkgutil.iter_modules(commands.__path__):
+        command = import_module(f"{commands.__name__}.{found.name}")
+        about = command.__doc__ or ""
+        subparser = choices.add_parser(found.name, help=about.partition("\n")[0], description=about)
+        command.add_arguments(subparser)
+        add_shared_options(subparser)
+        subparser.set_defaults(run=command.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = build_parser()
+    args = parser.parse_args(argv)
+    if args.version:
+        print(import_module("scalemil").__version__)
+        return 0
+    if args.command is None:
+        parser.print_help(sys.stderr)
+        return 2
+    try:
+        with running(args):
+            return args.run(args) or 0
+    except BrokenPipeError:
+        # The reader has what it wants, as `head` does. Python's last flush must not complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (ScalemilError, OSError) as error:
+        print(f"scalemil {args.command}: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print(f"scalemil {args.command}: interrupted", file=sys.stderr)
+        return 130

@@ -1,0 +1,5 @@
+"""Instance-space methods: score each instance, then pool the scores over the bag."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

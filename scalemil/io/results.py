@@ -1,0 +1,95 @@
+"""Tables of results, streamed to CSV or Parquet."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from scalemil.bags.block import expand_ranges
+from scalemil.bags.collection import Bags
+from scalemil.io.outputs import output_file
+
+_BAGS_A_BATCH = 2**19
+_FORMULA = r"^[=+\-@\t\r]"
+_NUMBER = r"^[+\-]?(\d+\.?\d*|\.\d+)([eE][+\-]?\d+)?$"
+
+
+def as_arrow(column: np.ndarray) -> Any:
+    return pa.array(column.astype(object) if column.dtype.kind == "T" else column)
+
+
+def keep_as_text(column: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    if not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
+        return column
+    risky = pc.and_not(pc.match_substring_regex(column, _FORMULA), pc.match_substring_regex(column, _NUMBER))
+    return pc.if_else(risky, pc.utf8_replace_slice(column, 0, 0, "'"), column)
+
+
+def write_csv(batches: Iterable[Any], file: BinaryIO) -> int:
+    n_rows = 0
+    for number, batch in enumerate(batches):
+        names = keep_as_text(pa.array(batch.column_names)).to_pylist()
+        if number == 0:
+            plain = [name if name.isidentifier() else '"' + name.replace('"', '""') + '"' for name in names]
+            file.write((",".join(plain) + "\n").encode())
+        safe = pa.table([keep_as_text(column) for column in batch.columns], names=names)
+        pyarrow.csv.write_csv(safe, file, pyarrow.csv.WriteOptions(include_header=False))
+        n_rows += len(batch)
+    return n_rows
+
+
+def write_results(batches: Iterable[Any], path: str | os.PathLike[str], *, overwrite: bool = False) -> int:
+    """Write Arrow tables of one schema as Parquet if `path` ends so, else as CSV. Returns the row count."""
+    with output_file(path, overwrite) as file, ExitStack() as stack:
+        if not os.fspath(path).lower().endswith((".parquet", ".pq")):
+            return write_csv(batches, file)
+        n_rows, writer = 0, None
+        for batch in batches:
+            writer = writer or stack.enter_context(pyarrow.parquet.ParquetWriter(file, batch.schema))
+            writer.write_table(batch)
+            n_rows += len(batch)
+        return n_rows
+
+
+def prediction_batches(model: Any, bags: Bags) -> Iterator[Any]:
+    """Columns ``bag``, ``prediction``, and ``score_<label>`` with each class's probability."""
+    for start in range(0, len(bags), _BAGS_A_BATCH):
+        some = bags[start : start + _BAGS_A_BATCH]
+        if hasattr(model, "predict_with_proba"):
+            predicted, shares = model.predict_with_proba(some)
+        else:
+            predicted = model.predict(some)
+            shares = model.predict_proba(some) if hasattr(model, "predict_proba") else None
+        if predicted.ndim == 2:
+            predicted = np.array([";".join(map(str, model.classes_[row > 0])) for row in predicted], object)
+        columns = {"bag": as_arrow(some.ids), "prediction": as_arrow(predicted)}
+        if shares is not None:
+            columns |= {f"score_{name}": shares[:, at] for at, name in enumerate(model.classes_)}
+        yield pa.table(columns)
+
+
+def explanation_batches(model: Any, bags: Bags, label: Any = None, top: int | None = None) -> Iterator[Any]:
+    """A row for each instance, or for the `top` of each bag, with its score and per-instance columns."""
+    for block in model.stream_instance_scores(bags, label):
+        some, owners = bags[block.positions], block.owners
+        within = expand_ranges(0 * block.sizes, block.sizes)
+        ranks = np.empty_like(within)
+        ranks[np.lexsort((-block.values, owners))] = within + 1
+        columns = {"bag": as_arrow(some.ids).take(owners), "instance": within}
+        if "class" in block.columns:
+            columns["label"] = as_arrow(model.classes_).take(block.columns["class"][owners])
+        columns |= {"score": block.values, "rank": ranks}
+        for name in bags.source.instance_columns:
+            values = some.instance_column(name).reshape(len(owners), -1)
+            for at in range(values.shape[1]):
+                title = name if values.shape[1] == 1 else f"{name}_{at}"
+                columns[f"data_{title}" if title in columns else title] = as_arrow(values[:, at])
+        table = pa.table(columns)
+        yield table if top is None else table.filter(ranks <= top)

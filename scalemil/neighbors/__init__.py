@@ -1,0 +1,5 @@
+"""Distances between bags, and the search for a bag's nearest neighbours."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
