@@ -63,5 +63,5 @@ class Codebook(Saveable):
             bias = np.log(self.variances).sum(axis=1) - 2 * np.log(self.weights)
         else:
             gains, bias = np.ones_like(self.means), np.zeros(len(self))
-        arrays = (gains, gains * self.means, bias - bias.min())
+        arrays = (gains, self.means, bias - bias.min())
         return *as_instances(values, affine), affine, *(a.astype(np.float32, order="C") for a in arrays), soft

@@ -1,8 +1,8 @@
 """Which components of a codebook each instance of a tile belongs to.
 
 A codebook reaches the kernels as `panels`: for each `LANES` components and each feature, a vector of
-gains ``a`` and a vector of targets ``b``. The cost of component k is ``bias[k] + Σ (a·z - b)²``. Squaring
-the residual costs the same as the expanded product, and does not cancel in float32.
+gains ``a`` and a vector ``b = a · centre``. The cost of component k is ``bias[k] + Σ (a·z - b)²``.
+Squaring the residual costs the same as the expanded product, and does not cancel in float32.
 """
 
 import numpy as np
@@ -11,7 +11,9 @@ from scalemil.kernels.jit import kernel
 from scalemil.kernels.simd import (
     LANES,
     aligned_zeros,
+    exp2,
     first_lane,
+    lane_sum,
     lanes_at_most,
     least,
     load,
@@ -23,14 +25,13 @@ from scalemil.kernels.simd import (
 )
 from scalemil.kernels.tiles import ROW_GROUP, fill_tile, tile_rows
 
-# A cost this far above the best has a posterior below exp(-16), under the resolution of float32.
-_NEGLIGIBLE = 32.0
+_HALF_LOG2_E = 0.5 / np.log(2)
 
 
 @kernel
-def pack_panels(gains: np.ndarray, targets: np.ndarray, bias: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Lay out (K, d) gains and targets for `fill_costs`. Padding components cost infinity."""
-    n_components, d = targets.shape
+def pack_panels(gains: np.ndarray, centres: np.ndarray, bias: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Lay out (K, d) gains and centres for `fill_costs`. Padding components cost infinity."""
+    n_components, d = centres.shape
     panels = aligned_zeros(2 * d * padded(n_components))
     padded_bias = np.full(padded(n_components), np.inf, np.float32)
     for k in range(n_components):
@@ -38,7 +39,7 @@ def pack_panels(gains: np.ndarray, targets: np.ndarray, bias: np.ndarray) -> tup
         for j in range(d):
             at = 2 * LANES * (k // LANES * d + j) + k % LANES
             panels[at] = gains[k, j]
-            panels[at + LANES] = targets[k, j]
+            panels[at + LANES] = gains[k, j] * centres[k, j]
     return panels, padded_bias
 
 
@@ -79,56 +80,36 @@ def fill_costs(
 
 
 @kernel
-def list_members(
-    costs: np.ndarray,
-    n_rows: int,
-    width: int,
-    soft: bool,
-    starts: np.ndarray,
-    components: np.ndarray,
-    shares: np.ndarray,
-) -> None:
-    """Row r belongs to ``components[starts[r]:starts[r + 1]]``, in those `shares`.
-
-    If `soft` the shares are posteriors. Otherwise the first of the cheapest components takes all.
-    """
-    count = 0
-    for row in range(n_rows):
-        lowest = splat(np.inf)
-        for k in range(0, width, LANES):
-            lowest = minimum(load(costs, row * width + k), lowest)
-        best = min(least(lowest), np.float32(1e38))
-        first = count
-        for k in range(0, width, LANES):
-            bits = lanes_at_most(load(costs, row * width + k), best + np.float32(_NEGLIGIBLE * soft))
-            while bits:
-                components[count] = k + first_lane(bits)
-                count += 1
-                bits &= bits - 1
-        if soft and count > first + 1:
-            total = np.float32(0)
-            for at in range(first, count):
-                shares[at] = np.exp(np.float32(0.5) * (best - costs[row * width + components[at]]))
-                total += shares[at]
-            for at in range(first, count):
-                shares[at] /= total
-        else:
-            count = min(count, first + 1)
-            shares[first] = 1
-        starts[row + 1] = count
+def _lowest_cost(costs: np.ndarray, start: int, width: int) -> float:
+    lowest = splat(1e38)
+    for k in range(0, width, LANES):
+        lowest = minimum(load(costs, start + k), lowest)
+    return least(lowest)
 
 
 @kernel
-def tile_workspace(d: int, width: int) -> tuple[np.ndarray, ...]:
-    """The tile, costs, starts, components and shares that the functions above fill."""
-    rows = tile_rows(d)
-    return (
-        aligned_zeros(rows * padded(d)),
-        aligned_zeros(rows * width),
-        np.zeros(rows + 1, np.int64),
-        np.zeros(rows * width, np.int64),
-        np.zeros(rows * width, np.float32),
-    )
+def cheapest(costs: np.ndarray, row: int, width: int) -> int:
+    """The first component with the lowest cost for `row`."""
+    best = _lowest_cost(costs, row * width, width)
+    for k in range(0, width, LANES):
+        bits = lanes_at_most(load(costs, row * width + k), best)
+        if bits != 0:
+            return k + first_lane(bits)
+    return 0
+
+
+@kernel
+def costs_to_posteriors(costs: np.ndarray, n_rows: int, width: int) -> None:
+    """In place: ``exp(-cost / 2)``, scaled to sum to one in each row."""
+    for start in range(0, n_rows * width, width):
+        best, total = splat(_lowest_cost(costs, start, width)), splat(0)
+        for at in range(start, start + width, LANES):
+            share = exp2((best - load(costs, at)) * splat(_HALF_LOG2_E))
+            store(costs, at, share)
+            total = total + share
+        unit = splat(np.float32(1) / max(lane_sum(total), np.float32(1)))
+        for at in range(start, start + width, LANES):
+            store(costs, at, load(costs, at) * unit)
 
 
 @kernel
@@ -137,26 +118,27 @@ def memberships(
     itemsize: int,
     affine: np.ndarray,
     gains: np.ndarray,
-    targets: np.ndarray,
+    centres: np.ndarray,
     bias: np.ndarray,
     soft: bool,
     nearest: np.ndarray,
     posteriors: np.ndarray,
 ) -> None:
-    """Fill zeroed (N, K) `posteriors` if `soft`, else the (N,) `nearest` component."""
-    d = affine.shape[1]
+    """Fill the (N, K) `posteriors` if `soft`, else the (N,) `nearest` component."""
+    d, rows = affine.shape[1], tile_rows(affine.shape[1])
     n_instances = raw.size // (itemsize * d)
     narrow_affine = affine.astype(np.float32)
-    panels, bias = pack_panels(gains, targets, bias)
-    tile, costs, starts, components, shares = tile_workspace(d, bias.size)
-    for first in range(0, n_instances, tile_rows(d)):
-        n_rows = min(tile_rows(d), n_instances - first)
+    panels, bias = pack_panels(gains, centres, bias)
+    tile, costs = aligned_zeros(rows * padded(d)), aligned_zeros(rows * bias.size)
+    for first in range(0, n_instances, rows):
+        n_rows = min(rows, n_instances - first)
         fill_tile(raw, itemsize, first, n_rows, affine, narrow_affine, tile, padded(d))
         fill_costs(tile, n_rows, d, panels, bias, soft, costs)
-        list_members(costs, n_rows, bias.size, soft, starts, components, shares)
+        if soft:
+            costs_to_posteriors(costs, n_rows, bias.size)
         for row in range(n_rows):
-            for at in range(starts[row], starts[row + 1]):
-                if soft:
-                    posteriors[first + row, components[at]] = shares[at]
-                else:
-                    nearest[first + row] = components[at]
+            if soft:
+                for k in range(posteriors.shape[1]):
+                    posteriors[first + row, k] = costs[row * bias.size + k]
+            else:
+                nearest[first + row] = cheapest(costs, row, bias.size)

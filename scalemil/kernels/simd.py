@@ -5,6 +5,7 @@ slow on products as thin as instances × components. These few operations let a 
 them to whatever the processor has. Indices are flat and unchecked: callers pad with `padded`.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -112,16 +113,49 @@ def minimum(_: Any, a: Any, b: Any) -> Any:
     return _vector(_vector, _vector), build
 
 
+def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    shape = ir.FunctionType(result, [argument.type for argument in args])
+    function = cgutils.get_or_insert_function(builder.module, shape, f"llvm.{name}.v{LANES}f32")
+    return builder.call(function, args, fastmath=("nnan", "reassoc"))
+
+
 @intrinsic
 def least(_: Any, vector: Any) -> Any:
     """The smallest lane."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        shape = ir.FunctionType(ir.FloatType(), [_FLOATS])
-        reduce = cgutils.get_or_insert_function(builder.module, shape, f"llvm.vector.reduce.fmin.v{LANES}f32")
-        return builder.call(reduce, args, fastmath=("nnan",))
+        return _call(builder, "vector.reduce.fmin", ir.FloatType(), args[0])
 
     return types.float32(_vector), build
+
+
+@intrinsic
+def lane_sum(_: Any, vector: Any) -> Any:
+    """The sum of the lanes."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _call(builder, "vector.reduce.fadd", ir.FloatType(), ir.FloatType()(0), args[0])
+
+    return types.float32(_vector), build
+
+
+@intrinsic
+def exp2(_: Any, vector: Any) -> Any:
+    """2 to the power of each lane, for lanes up to 0. Below -40 it is 0, so that no denormal arises."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        integers = ir.VectorType(_INT32, LANES)
+        whole = _call(builder, "rint", _FLOATS, args[0])
+        fraction, power = builder.fsub(args[0], whole, flags=("contract",)), _FLOATS([0.0] * LANES)
+        for degree in range(7, -1, -1):
+            taylor = _FLOATS([math.log(2) ** degree / math.factorial(degree)] * LANES)
+            power = _call(builder, "fmuladd", _FLOATS, power, fraction, taylor)
+        exponent = builder.shl(builder.fptosi(whole, integers), integers([23] * LANES))
+        scaled = builder.bitcast(builder.add(builder.bitcast(power, integers), exponent), _FLOATS)
+        large = builder.fcmp_ordered(">", args[0], _FLOATS([-40.0] * LANES))
+        return builder.select(large, scaled, _FLOATS([0.0] * LANES))
+
+    return _vector(_vector), build
 
 
 @intrinsic

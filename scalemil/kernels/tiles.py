@@ -11,7 +11,7 @@ from scalemil.kernels.simd import half_to_float, padded
 ROW_GROUP = 8
 # Scaled values are clipped here, so that sums of their squares stay finite in float32.
 _LARGEST = 1e12
-_TILE_VALUES = 4096
+_TILE_VALUES = 8192
 
 
 def as_bytes(values: np.ndarray) -> tuple[np.ndarray, int]:
@@ -26,7 +26,7 @@ def as_bytes(values: np.ndarray) -> tuple[np.ndarray, int]:
 @kernel
 def tile_rows(n_features: int) -> int:
     """How many instances keep a tile in the first-level cache."""
-    return ROW_GROUP * min(8, max(1, _TILE_VALUES // (ROW_GROUP * padded(n_features))))
+    return ROW_GROUP * min(8, max(2, _TILE_VALUES // (ROW_GROUP * padded(n_features))))
 
 
 @kernel
