@@ -1,20 +1,22 @@
 """Which of two classes holds the witnesses. It never follows from how the labels sort."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from scalemil.bags.block import expand_ranges, offsets_of
+from scalemil.bags.block import Block
 from scalemil.bags.collection import Bags
-from scalemil.base.scaling import Scaler, affordable_sample
+from scalemil.base.scaling import Scaler
+from scalemil.base.scouting import best_lead, capped, thinned, whitener
 from scalemil.base.targets import Supervision
-from scalemil.engine.sampling import take_instances
 from scalemil.errors import InputError
 
 _CONVENTIONS = ({"0", "1"}, {"-1", "1"}, {"-1", "+1"}, {"false", "true"})
-_SAMPLE_SIZE = 4096
-_MOST_BAGS = 256
-_NEIGHBOURS = 10
+_SAMPLE_VALUES = 2**22
+# Of each class.
+_FEWEST_BAGS, _MOST_BAGS = 32, 256
+_LEADS = 128
 
 
 def class_number(task: Any, label: Any, parameter: str) -> int:
@@ -36,31 +38,32 @@ def positive_class(bags: Bags, supervision: Supervision, pos_label: Any) -> int 
     spelled = [str(name).lower().removesuffix(".0") for name in task.names.tolist()]
     if set(spelled) in _CONVENTIONS:
         return int(spelled[1] in ("1", "+1", "true"))
-    return _class_with_own_region(bags, supervision.targets)
+    return _class_with_witnesses(bags, supervision.targets)
 
 
-def _class_with_own_region(bags: Bags, codes: np.ndarray) -> int:
-    """Background occurs in both classes, and witnesses in one: their neighbours share their label."""
-    random = np.random.default_rng(0)
-    order = random.permutation(len(bags))
-    size = affordable_sample(_SAMPLE_SIZE, bags.n_features)
-    each = min(np.bincount(codes).min(), _MOST_BAGS // 2, max(16, size // (2 * int(np.median(bags.sizes)))))
-    chosen = np.sort(np.concatenate([order[codes[order] == code][:each] for code in (0, 1)]))
-    view, classes = bags[chosen], codes[chosen]
-    counts = np.minimum(view.sizes, max(1, size // len(view)))
-    owners = np.repeat(np.arange(len(view)), counts)
-    evenly = expand_ranges(0 * counts, counts) * view.sizes[owners] // counts[owners]
-    sample = take_instances(view, offsets_of(view.sizes)[owners] + evenly)
-    points, mine = Scaler.fit(sample)(sample), classes[owners]
-    lengths, k = np.einsum("ij,ij->i", points, points), min(_NEIGHBOURS, len(points) - 1)
-    agreement = np.empty(len(points))
-    for rows in np.array_split(np.arange(len(points)), -(-len(points) // 256)):
-        distances = lengths - 2 * points[rows] @ points.T
-        distances[owners[rows, None] == owners] = np.inf
-        nearest = np.argpartition(distances, k - 1, axis=1)[:, :k]
-        agreement[rows] = (mine[nearest] == mine[rows, None]).mean(axis=1)
-    # Against chance, so that the class with larger bags gains nothing.
-    chance = (np.bincount(mine) / len(mine))[mine]
-    surprise = np.maximum(agreement - chance, 0) / (1 - chance)
-    evidence = np.bincount(mine, surprise**4) / np.bincount(mine)
-    return int(evidence.argmax() if evidence[0] != evidence[1] else codes[0])
+def _class_with_witnesses(bags: Bags, codes: np.ndarray) -> int:
+    """The class whose bags are better recognised by one instance. Background is in both, and cannot do it."""
+    sample, classes = _matched_sample(bags, codes)
+    values = Scaler.fit(sample.values)(sample.values)
+    whiten = whitener(values)
+    block = replace(sample, values=values if whiten is None else values @ whiten)
+    # Classes are taken in the order of the bags, so that even a tie owes nothing to their names.
+    order = [int(codes[0]), 1 - int(codes[0])]
+    merits = [
+        max(best_lead(block, classes == code, radial, _LEADS, 0)[1] for radial in (False, True))
+        for code in order
+    ]
+    return order[int(merits[1] > merits[0])]
+
+
+def _matched_sample(bags: Bags, codes: np.ndarray) -> tuple[Block, np.ndarray]:
+    """As many bags of each class, cut to the same sizes: a larger bag has a higher best score by chance."""
+    order = np.random.default_rng(0).permutation(len(bags))
+    n_instances = max(2 * _FEWEST_BAGS, _SAMPLE_VALUES // max(bags.n_features, 64))
+    wanted = np.clip(n_instances // (2 * int(np.median(bags.sizes))), _FEWEST_BAGS, _MOST_BAGS)
+    each = min(np.bincount(codes).min(), wanted)
+    sides = [order[codes[order] == code][:each] for code in (0, 1)]
+    sides = [side[np.argsort(bags.sizes[side], kind="stable")] for side in sides]
+    counts = capped(np.minimum(*(bags.sizes[side] for side in sides)), n_instances // 2)
+    chosen, first = np.unique(np.concatenate(sides), return_index=True)
+    return thinned(bags[chosen], np.tile(counts, 2)[first]), codes[chosen]

@@ -1,0 +1,131 @@
+"""Multi-fold multiple-instance learning (Cinbis, Verbeek and Schmid, 2016)."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from scalemil.bags.block import Block, offsets_of
+from scalemil.base.parameters import check_count, check_positive
+from scalemil.base.scouting import separation
+from scalemil.engine.sampling import keyed_uniform
+from scalemil.instance import training as limits
+from scalemil.instance.hyperplane import Hyperplane, fit_block, penalty_for, placed, starting_directions
+from scalemil.instance.linear import LinearInstanceClassifier
+from scalemil.instance.misvm import bag_margin_loss
+from scalemil.instance.pooling import bag_scores
+from scalemil.instance.training import Training, balanced, join, select, singletons
+from scalemil.kernels.witnesses import top_rows
+
+
+def _fold_scores(block: Block, points: np.ndarray, seed: int) -> np.ndarray:
+    """Each instance's score from the detector of its bag's fold."""
+    folds = np.repeat(_folds(block.positions, len(points), seed), block.sizes)
+    scores = block.values @ points[:, :-1].T.astype(np.float32)
+    return scores[np.arange(len(scores)), folds] + points[folds, -1]
+
+
+def _folds(positions: np.ndarray, count: int, seed: int) -> np.ndarray:
+    return (keyed_uniform(positions, seed) * count).astype(np.intp)
+
+
+def _mine(
+    block: Block, points: np.ndarray, final: np.ndarray, fold_seed: int, rates: np.ndarray, seed: int
+) -> list[Block]:
+    """Each drawn bag's best instance: by its fold's detector if positive, and by the `final` one if not."""
+    positive, weights = block.columns["positive"], block.columns["weight"]
+    hardness = Hyperplane.at(final).scores(block.values)
+    scores = np.where(np.repeat(positive, block.sizes), _fold_scores(block, points, fold_seed), hardness)
+    rows = top_rows(scores, block.offsets, 1)[0]
+    drawn = keyed_uniform(block.positions, seed) < rates[positive.astype(np.intp)]
+    return [singletons(block.values[rows[drawn]], block.positions[drawn], positive[drawn], weights[drawn])]
+
+
+def _examples(rounds: list[Block]) -> Block:
+    """The last round's witnesses, and as each negative bag what all rounds have mined from it."""
+    last = rounds[-1]
+    positive = last.columns["positive"]
+    mined = np.stack([found.values[~positive] for found in rounds], axis=1)
+    values = np.vstack([last.values[positive], mined.reshape(-1, last.values.shape[1])])
+    order = np.argsort(~positive, kind="stable")
+    columns = {"positive": positive[order], "weight": balanced(positive, last.columns["weight"])[order]}
+    return Block(
+        values, offsets_of(np.where(positive[order], 1, len(rounds))), last.positions[order], columns
+    )
+
+
+class MultiFoldMIL(LinearInstanceClassifier):
+    """Multi-fold MIL: each positive bag's witness is chosen by a detector that never saw that bag.
+
+    MI-SVM's detector tends to pick again whatever it was trained on, above all with many features. Here
+    each round trains a linear SVM without each fold of the positive bags to choose that fold's witnesses,
+    trains one on all of them, and adds each negative bag's hardest instance to the negatives.
+
+    Unlike the paper (Cinbis et al., 2016), which starts from whole images, it starts from the better of
+    `MISVM`'s two starting directions, and a round's folds are all trained before any is relocalised. A round
+    is one pass. At most 64 MB of witnesses and negatives are held, from a random share of the bags if need be.
+
+    Parameters
+    ----------
+    n_folds : folds of the positive bags.
+    n_rounds : rounds of relocalising and mining.
+
+    The other parameters are those of `MISVM`.
+
+    Examples
+    --------
+    >>> from scalemil import make_bags
+    >>> bags = make_bags(600, n_features=8, noise=0)
+    >>> MultiFoldMIL().fit(bags[:500]).score(bags[500:]) > 0.8
+    True
+    """
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        n_folds: int = 5,
+        n_rounds: int = 5,
+        class_weight: Any = None,
+        pos_label: Any = None,
+        scale: bool = True,
+        cv: int | None = 3,
+        random_state: Any = 0,
+    ) -> None:
+        self.C = C
+        self.n_folds = n_folds
+        self.n_rounds = n_rounds
+        self.class_weight = class_weight
+        self.pos_label = pos_label
+        self.scale = scale
+        self.cv = cv
+        self.random_state = random_state
+
+    def _check(self) -> None:
+        check_positive("C", self.C)
+        check_count("n_folds", self.n_folds, least=2)
+        check_count("n_rounds", self.n_rounds)
+
+    def _learn(self, training: Training) -> Hyperplane:
+        sample = training.sample
+        fit = partial(fit_block, loss=bag_margin_loss, penalty=penalty_for(sample, self.C))
+        planes = [Hyperplane(direction, 0.0) for direction in starting_directions(training)]
+        merits = separation(
+            np.column_stack([bag_scores(sample, plane) for plane in planes]), sample.columns["positive"]
+        )
+        point = placed(planes[merits.argmax()].coef, sample, 1)
+        room = max(64, limits.SAMPLE_VALUES // (training.width * (self.n_rounds + 2)))
+        rates = room / np.bincount(training.positive)
+        points, rounds = np.tile(point, (self.n_folds, 1)), []
+        for done in range(self.n_rounds + 1):
+            found = join(training.reduce(_mine, points, point, training.seed + done, rates, training.seed))
+            rounds.append(select(found, np.argsort(found.positions, kind="stable")))
+            examples = _examples(rounds)
+            point, _ = fit(examples, starts=[point])
+            positive = examples.columns["positive"]
+            folds = _folds(examples.positions, self.n_folds, training.seed + done + 1)
+            for fold in range(self.n_folds if done < self.n_rounds else 0):
+                held_out = positive & (folds == fold)
+                usable = 0 < held_out.sum() < positive.sum()
+                points[fold] = fit(select(examples, ~held_out), starts=[point])[0] if usable else point
+        return Hyperplane.at(point)

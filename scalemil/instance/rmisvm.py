@@ -1,0 +1,97 @@
+"""The relaxed multiple-instance SVM (Wang, Zhu, Yao and Bai, 2015)."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.special import logit
+
+from scalemil.bags.block import Block
+from scalemil.base.parameters import check_positive
+from scalemil.errors import InputError
+from scalemil.instance.hyperplane import (
+    Hyperplane,
+    fit_all,
+    fit_block,
+    penalty_for,
+    placed,
+    starting_directions,
+)
+from scalemil.instance.linear import LinearInstanceClassifier
+from scalemil.instance.pooling import logistic_noisy_or
+from scalemil.instance.training import Training
+
+
+def relaxed_loss(
+    scores: np.ndarray, block: Block, beta: float, margin: float, cut: float
+) -> tuple[float, Any, np.ndarray]:
+    """The noisy-or loss of bags, plus a hinge that keeps instances `margin` away from the score `cut`."""
+    loss, slopes = logistic_noisy_or(scores, block)
+    sides = np.where(scores > cut, 1.0, -1.0)
+    slack = np.maximum(margin - sides * scores, 0)
+    weights = np.repeat(block.columns["weight"] / (beta * block.sizes), block.sizes)
+    return loss + weights @ slack, slice(None), slopes - weights * sides * (slack > 0)
+
+
+class RMISVM(LinearInstanceClassifier):
+    """RMI-SVM: instances are positive with probability ``p = sigmoid(w·x + b)``, and bags by their noisy-or.
+
+    Minimises ``r² |w|²/2 + C Σ (bag loss + mean instance loss / beta)``, where r² is the mean squared length
+    of an instance, the bag loss is the negative log-likelihood, and the instance loss is
+    ``max(0, margin - sign(p - p0) · (w·x + b))``.
+
+    Unlike the paper (Wang et al., 2015) it has an intercept, uses L-BFGS from two starts in place of
+    stochastic descent, and scores a new bag by its best instance. Passes and memory are those of `MISVM`.
+
+    Parameters
+    ----------
+    beta : weight of the bag loss against the instance loss.
+    margin, p0 : the paper's m₀ and p₀.
+
+    The other parameters are those of `MISVM`.
+
+    Examples
+    --------
+    >>> from scalemil import make_bags
+    >>> bags = make_bags(600, n_features=8, noise=0)
+    >>> RMISVM().fit(bags[:500]).score(bags[500:]) > 0.8
+    True
+    """
+
+    def __init__(
+        self,
+        C: float = 4.0,
+        *,
+        beta: float = 4.0,
+        margin: float = 0.5,
+        p0: float = 0.5,
+        class_weight: Any = None,
+        pos_label: Any = None,
+        scale: bool = True,
+        cv: int | None = 3,
+        random_state: Any = 0,
+    ) -> None:
+        self.C = C
+        self.beta = beta
+        self.margin = margin
+        self.p0 = p0
+        self.class_weight = class_weight
+        self.pos_label = pos_label
+        self.scale = scale
+        self.cv = cv
+        self.random_state = random_state
+
+    def _check(self) -> None:
+        for name in ("C", "beta", "margin", "p0"):
+            check_positive(name, getattr(self, name))
+        if self.p0 >= 1:
+            raise InputError(f"p0 must be a probability between 0 and 1, not {self.p0!r}.")
+
+    def _learn(self, training: Training) -> Hyperplane:
+        sample = training.sample
+        penalty = penalty_for(sample, self.C)
+        loss = partial(relaxed_loss, beta=self.beta, margin=self.margin, cut=logit(self.p0))
+        # Log-odds run about twice as far as margins.
+        starts = [2 * placed(direction, sample, 1) for direction in starting_directions(training)]
+        point, _ = fit_block(sample, loss, penalty, starts)
+        return Hyperplane.at(fit_all(training, loss, penalty, point))
