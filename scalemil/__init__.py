@@ -46,7 +46,7 @@ def __getattr__(name: str) -> Any:
         return __dir__()
     if name == "__version__":
         return import_module("importlib.metadata").version(__name__)
-    if name in _PARTS:
+    if name in (*_PARTS, "vision"):
         return import_module(f"{__name__}.{name}")
     for part in _PARTS:
         module = import_module(f"{__name__}.{part}")

@@ -50,7 +50,10 @@ class Explainer(BagEstimator):
     task_: Any
 
     def _instance_scores(self, block: Block) -> np.ndarray:
-        """An (instances, n_outputs) matrix, oriented as the bag scores are. It may run on a worker."""
+        """An (instances, n_outputs) matrix, oriented as the bag scores are. It may run on a worker.
+
+        Only the column that ``block.columns["output"]`` names for an instance's bag is read.
+        """
         raise NotImplementedError
 
     def _instance_blocks(self, bags: Bags, columns: Mapping[str, np.ndarray]) -> Blocks[Block]:

@@ -8,6 +8,7 @@ import numpy as np
 from scalemil.base.scaling import Scaler
 from scalemil.io.models import Saveable
 from scalemil.kernels.assignment import memberships
+from scalemil.kernels.attribution import residual_shares
 from scalemil.kernels.residuals import sum_residuals
 from scalemil.kernels.tiles import as_instances
 
@@ -44,15 +45,35 @@ class Codebook(Saveable):
         return posteriors
 
     def residuals(
-        self, values: np.ndarray, offsets: np.ndarray, factors: np.ndarray, normalize: bool, out: np.ndarray
+        self,
+        values: np.ndarray,
+        offsets: np.ndarray,
+        factors: np.ndarray,
+        normalize: bool,
+        out: np.ndarray | None = None,
     ) -> np.ndarray:
         """Each bag's sums, laid out as `kernels.residuals` describes, times `factors`."""
+        out = np.empty((len(offsets) - 1, len(factors)), np.float32) if out is None else out
         widths = (self.code_width(False), self.code_width(True))
         if out.shape != (len(offsets) - 1, len(factors)) or len(factors) not in widths:
             raise ValueError(f"codes of shape {out.shape} do not suit this codebook")
         arguments = self._kernel_arguments(values, self.soft)
         sum_residuals(*arguments, offsets, self.weights, factors, normalize, out)
         return out
+
+    def add_shares(
+        self, values: np.ndarray, offsets: np.ndarray, weights: np.ndarray, out: np.ndarray
+    ) -> None:
+        """Add to `out` each instance's term of ``weights[bag] · raw code``, up to a constant a bag."""
+        if self.soft:
+            shares = self.posteriors(values)
+        else:
+            shares = (self.nearest(values)[:, None] == np.arange(len(self))).astype(np.float32)
+        gains, centres = self._kernel_arguments(values[:0], self.soft)[3:5]
+        lead = weights.shape[1] - self.code_width(with_counts=False)
+        residual_shares(
+            self.scaler(values), offsets, shares, centres, gains, weights.astype(np.float32), lead, out
+        )
 
     def _kernel_arguments(self, values: np.ndarray, soft: bool) -> tuple[Any, ...]:
         values, affine = self.scaler.for_kernel(values)

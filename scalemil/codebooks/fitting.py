@@ -64,10 +64,8 @@ def kmeans(points: np.ndarray, n_centres: int, seed: int) -> np.ndarray:
 
 def _sums(values: np.ndarray, codebook: Codebook) -> np.ndarray:
     offsets = np.append(np.arange(0, len(values), _ROWS_A_SUM), len(values))
-    width = codebook.code_width(with_counts=True)
-    means = np.empty((len(offsets) - 1, width), np.float32)
-    uncentred = replace(codebook, weights=codebook.weights if codebook.soft else 0 * codebook.weights)
-    uncentred.residuals(values, offsets, np.ones(width, np.float32), False, means)
+    factors = np.ones(codebook.code_width(with_counts=True), np.float32)
+    means = codebook.residuals(values, offsets, factors, normalize=False)
     return np.diff(offsets) @ means.astype(np.float64)
 
 
@@ -77,7 +75,7 @@ def _block_sums(block: Block, codebooks: Sequence[Codebook]) -> tuple[np.ndarray
 
 def _improve(codebook: Codebook, sums: np.ndarray, n_instances: int, floor: np.ndarray) -> Codebook:
     """One step of EM or Lloyd. A component that holds almost nothing stays where it is."""
-    mass = sums[: len(codebook)] + (n_instances * codebook.weights if codebook.soft else 0)
+    mass = sums[: len(codebook)] + n_instances * codebook.weights
     moments = sums[len(codebook) :].reshape(-1, *codebook.means.shape)
     moments = moments / np.where(mass > 0.5, mass, np.inf)[:, None]
     weights = np.maximum(mass, 0.5) / np.maximum(mass, 0.5).sum()

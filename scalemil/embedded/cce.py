@@ -2,32 +2,19 @@
 clustering", KAIS 2007."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from scalemil.bags.block import Block
 from scalemil.bags.collection import Bags
-from scalemil.base.parameters import check_count
-from scalemil.base.scaling import Scaler
 from scalemil.embedded.classifier import EmbeddedClassifier
-from scalemil.embedded.codebook_encoder import codebooks_for
-from scalemil.embedded.encoder import BagEncoder
-from scalemil.errors import InputError
+from scalemil.embedded.codebook_encoder import CodebookEncoder
 
 _MEMBERS = 5
 
 
-def _automatic_sizes(bags: Bags) -> list[int]:
-    """A bag should leave most groups empty, and most groups should hold instances of several bags."""
-    wanted = np.clip(4 * np.median(bags.sizes), 96, 512)
-    largest = max(2, min(wanted, bags.n_instances / 4))
-    return sorted({max(2, round(size)) for size in np.geomspace(largest / 4, largest, _MEMBERS)})
-
-
-class OccupancyEncoder(BagEncoder):
+class OccupancyEncoder(CodebookEncoder):
     """For each k-means group, 1 if the bag has an instance in it and otherwise 0.
 
     Parameters
@@ -61,31 +48,32 @@ class OccupancyEncoder(BagEncoder):
         self.refine = refine
         self.random_state = random_state
 
-    def _fit(self, bags: Bags) -> None:
-        sizes = np.ravel(np.array(self.n_components, object)).tolist()
-        sizes = _automatic_sizes(bags) if sizes == ["auto"] else sizes
-        if not sizes:
-            raise InputError("n_components is empty. List at least one codebook size.")
-        for size in sizes:
-            check_count("n_components", size)
-        self.codebooks_ = codebooks_for(self, bags, list(map(int, sizes)), soft=False)
-        self.n_features_out_ = sum(map(len, self.codebooks_))
+    def _automatic_sizes(self, bags: Bags) -> list[int]:
+        """A bag should leave most groups empty, and most groups should hold instances of several bags."""
+        wanted = np.clip(4 * np.median(bags.sizes), 96, 512)
+        largest = max(2, min(wanted, bags.n_instances / 4))
+        return sorted({max(2, round(size)) for size in np.geomspace(largest / 4, largest, _MEMBERS)})
 
-    @property
-    def columns_(self) -> list[range]:
-        """The columns of the code that each codebook fills."""
-        return [range(*pair) for pair in pairwise(np.cumsum([0, *map(len, self.codebooks_)]).tolist())]
+    def _widths(self) -> list[int]:
+        return list(map(len, self.codebooks_))
 
     def _encode(self, block: Block, out: np.ndarray) -> None:
-        values, affine = self.codebooks_[0].scaler.for_kernel(block.values)
         owners = block.owners
         out[:] = 0
-        for codebook, columns in zip(self.codebooks_, self.columns_, strict=True):
-            out[owners, columns.start + replace(codebook, scaler=Scaler(affine)).nearest(values)] = 1
+        for codebook, values, columns in self._parts(block):
+            out[owners, columns.start + codebook.nearest(values)] = 1
+
+    def contributions(self, block: Block, weights: np.ndarray) -> np.ndarray:
+        """A group's weight is shared by the bag's instances in it."""
+        shares, starts = np.zeros(len(block.values)), block.owners * self.n_features_out_
+        for codebook, values, columns in self._parts(block):
+            cells = starts + columns.start + codebook.nearest(values)
+            shares += weights.ravel()[cells] / np.bincount(cells)[cells]
+        return shares
 
     @property
     def _bytes_per_instance(self) -> int:
-        return self.codebooks_[0].scaler.bytes_per_instance + 24
+        return super()._bytes_per_instance + 24
 
 
 class CCE(EmbeddedClassifier):

@@ -1,17 +1,20 @@
 """The driver of the embedded family: fit an encoder, then a learner on its codes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from scalemil.bags.block import Rows
+from scalemil.bags.block import Block, Rows
 from scalemil.bags.collection import Bags
 from scalemil.base.parameters import seed_from
 from scalemil.base.predictor import BagClassifier
 from scalemil.base.targets import Supervision
 from scalemil.embedded.encoder import BagEncoder
 from scalemil.embedded.foreign import fit_foreign
+from scalemil.engine import settings
+from scalemil.engine.blocks import Blocks
+from scalemil.engine.planning import plan_blocks
 from scalemil.linear.model import check_linear, fit_linear
 
 
@@ -55,6 +58,25 @@ class EmbeddedClassifier(BagClassifier):
         return self.encoder_.rows(bags).gather(
             _mean_scores, self.learners_, self._members(), title="Predicting"
         )
+
+    def _instance_blocks(self, bags: Bags, columns: Mapping[str, np.ndarray]) -> Blocks[Block]:
+        per_bag, per_instance = 32 * self.encoder_.n_features_out_, 32 * bags.n_features
+        return plan_blocks(bags, per_bag=per_bag, per_instance=per_instance, columns=columns)
+
+    def _instance_scores(self, block: Block) -> np.ndarray:
+        if self.classifier is not None:
+            return self._scores_alone(block.values)
+        shares = self.encoder_.contributions(block, self.coef_[block.columns["output"]])
+        return np.broadcast_to(shares[:, None], (len(shares), self.task_.n_outputs))
+
+    def _scores_alone(self, values: np.ndarray) -> np.ndarray:
+        """A model that is not linear has no additive shares, so each instance is scored as a bag of its own."""
+        step, scores = max(1, settings.block_bytes() // (4 * self.encoder_.n_features_out_)), []
+        for part in np.split(values, range(step, len(values), step)):
+            alone = Block(part, np.arange(len(part) + 1), np.arange(len(part)))
+            rows = Rows(self.encoder_.encode(alone), alone.positions)
+            scores.append(_mean_scores(rows, self.learners_, self._members()))
+        return np.concatenate(scores)
 
     def _log_odds(self, scores: np.ndarray) -> np.ndarray:
         return np.mean([learner.slope for learner in self.learners_]) * scores

@@ -1,64 +1,77 @@
-"""Encoders built on codebooks."""
+"""Encoders built on one codebook, or on several side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from scalemil.bags.block import Block
 from scalemil.bags.collection import Bags
-from scalemil.base.parameters import check_count, check_flag, seed_from
+from scalemil.base.parameters import check_count, seed_from
+from scalemil.base.scaling import Scaler
 from scalemil.codebooks.codebook import Codebook
 from scalemil.codebooks.fitting import Recipe, fit_codebooks
 from scalemil.embedded.encoder import BagEncoder
-
-_MOST_COMPONENTS = 16
-_MOST_AUTOMATIC_WIDTH = 2**16
+from scalemil.errors import InputError
 
 
-def codebooks_for(encoder: Any, bags: Bags, sizes: Sequence[int], soft: bool) -> list[Codebook]:
-    recipe = Recipe(encoder.scale, encoder.pca, encoder.sample_size, encoder.refine)
-    return fit_codebooks(bags, sizes, soft, recipe, seed_from(encoder.random_state))
+class CodebookEncoder(BagEncoder):
+    """A subclass writes `_automatic_sizes`, `_prepare` and `_widths`."""
 
+    _soft = False
+    n_components: Any
+    scale: bool
+    pca: Any
+    sample_size: int | None
+    refine: int
+    random_state: Any
 
-def automatic_size(bags: Bags) -> int:
-    """Each component adds a set of weights for the bags' labels to determine, so K grows with the bags."""
-    by_labels = np.sqrt(len(bags) / 32) * max(1, 32 / bags.n_features) ** 0.5
-    return int(
-        max(1, min(max(2, by_labels), _MOST_COMPONENTS, _MOST_AUTOMATIC_WIDTH // (2 * bags.n_features)))
-    )
+    def _automatic_sizes(self, bags: Bags) -> list[int]:
+        raise NotImplementedError
 
+    def _prepare(self) -> None:
+        """Derive from the new codebooks whatever encoding needs."""
 
-class ResidualEncoder(BagEncoder):
-    """Fisher vectors and VLAD: sums of residuals to one codebook, each times a fixed factor."""
-
-    n_components: int | str
-    normalize: bool
-    _soft: bool
-
-    def _factors(self, codebook: Codebook) -> np.ndarray:
+    def _widths(self) -> list[int]:
+        """How many columns of the code each codebook fills."""
         raise NotImplementedError
 
     def _fit(self, bags: Bags) -> None:
-        check_count("n_components", self.n_components, also=["auto"])
-        check_flag("normalize", self.normalize)
-        size = automatic_size(bags) if self.n_components == "auto" else int(self.n_components)
-        (self.codebook_,) = codebooks_for(self, bags, [size], self._soft)
-        self.factors_ = self._factors(self.codebook_).astype(np.float32)
-        self.n_features_out_ = len(self.factors_)
+        sizes = np.ravel(np.array(self.n_components, object)).tolist()
+        sizes = self._automatic_sizes(bags) if sizes == ["auto"] else sizes
+        if not sizes:
+            raise InputError("n_components is empty. List at least one codebook size.")
+        for size in sizes:
+            check_count("n_components", size)
+        recipe = Recipe(self.scale, self.pca, self.sample_size, self.refine)
+        seed = seed_from(self.random_state)
+        self.codebooks_ = fit_codebooks(bags, list(map(int, sizes)), self._soft, recipe, seed)
+        self._prepare()
+        self.n_features_out_ = sum(self._widths())
 
-    def _encode(self, block: Block, out: np.ndarray) -> None:
-        self.codebook_.residuals(block.values, block.offsets, self.factors_, bool(self.normalize), out)
+    def _parts(self, block: Block) -> Iterator[tuple[Codebook, np.ndarray, slice]]:
+        """Each codebook with the instances to give it and its columns. Any projection is made once."""
+        values, affine = self.codebooks_[0].scaler.for_kernel(block.values)
+        for codebook, columns in zip(self.codebooks_, self.columns_, strict=True):
+            yield replace(codebook, scaler=Scaler(affine)), values, slice(columns.start, columns.stop)
 
     @property
     def _bytes_per_instance(self) -> int:
-        return self.codebook_.scaler.bytes_per_instance
+        return self.codebooks_[0].scaler.bytes_per_instance
+
+    @property
+    def columns_(self) -> list[range]:
+        """The columns of the code that each codebook fills."""
+        return [range(*pair) for pair in pairwise(np.cumsum([0, *self._widths()]).tolist())]
 
     @property
     def n_components_(self) -> int:
-        return len(self.codebook_)
+        """The number of components, over all codebooks."""
+        return sum(map(len, self.codebooks_))
 
     @property
     def means_(self) -> np.ndarray:
         """The components' centres, in the input's units."""
-        return self.codebook_.scaler.restore(self.codebook_.means)
+        return np.concatenate([codebook.scaler.restore(codebook.means) for codebook in self.codebooks_])

@@ -65,6 +65,10 @@ class BagEncoder(TransformerMixin, BagEstimator, auto_wrap_output_keys=None):  #
         self._encode(block, out)
         return out
 
+    def contributions(self, block: Block, weights: np.ndarray) -> np.ndarray:
+        """A number for each instance, adding up over bag i to ``weights[i] · code[i]``."""
+        raise NotImplementedError
+
     def matrix(self, bags: Bags, instead: str = "") -> np.ndarray:
         """All codes in one array, or a refusal that offers `instead` if they cannot fit."""
         budget.require(

@@ -1,5 +1,6 @@
 """miFV: Wei, Wu and Zhou, "Scalable algorithms for multi-instance learning", IEEE TNNLS."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from scalemil.base.parameters import check_flag
 from scalemil.codebooks.codebook import Codebook
 from scalemil.embedded.classifier import EmbeddedClassifier
-from scalemil.embedded.codebook_encoder import ResidualEncoder
+from scalemil.embedded.residual_encoder import ResidualEncoder
 
 
 class FisherEncoder(ResidualEncoder):
@@ -20,8 +21,9 @@ class FisherEncoder(ResidualEncoder):
 
     Parameters
     ----------
-    n_components : K. ``"auto"`` grows from 2 to 16 with the number of bags. Data with fewer distinct
-        clusters gets fewer; see ``n_components_``.
+    n_components : K, or a list of sizes whose codes are joined and scaled to the length of one. ``"auto"``
+        is [1, 2, 4, 8] on small data, and otherwise one codebook of up to 16. Data with too few distinct
+        instances gets fewer components; see ``n_components_``.
     weight_gradients : include the first K values. Without them the layout is VLFeat's.
     normalize : take signed square roots, then scale to unit length.
     scale : give features unit variance before clustering. They are always centred.
@@ -41,7 +43,7 @@ class FisherEncoder(ResidualEncoder):
 
     def __init__(
         self,
-        n_components: int | str = "auto",
+        n_components: int | Sequence[int] | str = "auto",
         *,
         weight_gradients: bool = True,
         normalize: bool = True,
@@ -72,25 +74,30 @@ class FisherEncoder(ResidualEncoder):
 
     @property
     def weights_(self) -> np.ndarray:
-        return self.codebook_.weights
+        return np.concatenate([codebook.weights for codebook in self.codebooks_])
 
     @property
     def variances_(self) -> np.ndarray:
         """The components' variances in the input's units; with `pca`, along the principal axes."""
-        factor = 1 if self.pca else self.codebook_.scaler.affine[1]
-        return self.codebook_.variances / np.where(factor > 0, factor, 1) ** 2
+        factor = 1 if self.pca else self.codebooks_[0].scaler.affine[1]
+        variances: list[Any] = [codebook.variances for codebook in self.codebooks_]
+        return np.concatenate(variances) / np.where(factor > 0, factor, 1) ** 2
 
 
 class MIFV(EmbeddedClassifier):
     """miFV: a linear model on Fisher vectors.
 
-    Unlike the authors' code, it standardises instances, keeps the weight gradients and does not rescale
-    the codes. Training reads the data twice. Codes stay in memory for the solver's passes as far as the
+    Unlike the authors' code, it standardises instances, keeps the weight gradients, does not rescale
+    the codes, and by default joins several codebooks on small data.
+
+    Training reads the data twice. Codes stay in memory for the solver's passes as far as the
     budget allows, and the rest are spilled or encoded again. Prediction is one pass.
 
     Parameters
     ----------
-    C, loss, class_weight : see `LinearClassifier`.
+    C, loss, class_weight, task : see `LinearClassifier`.
+    pos_label : of two classes, the one that `instance_scores` speaks for. Default: 1 or True, or else the
+        class whose bags hold instances that the other's lack.
     classifier : a scikit-learn classifier to use in place of the linear model. Beyond 128 MiB of codes,
         one that has ``partial_fit`` is streamed; any other needs all the codes in memory.
 
@@ -108,7 +115,7 @@ class MIFV(EmbeddedClassifier):
 
     def __init__(
         self,
-        n_components: int | str = "auto",
+        n_components: int | Sequence[int] | str = "auto",
         *,
         C: float = 1.0,
         loss: str = "squared_hinge",

@@ -78,6 +78,23 @@ class PoolingEncoder(BagEncoder):
         if self.code_scaler_ is not None:
             out[:] = standardize(out, self.code_scaler_.affine)
 
+    def contributions(self, block: Block, weights: np.ndarray) -> np.ndarray:
+        """A mean's term goes to every instance, and a maximum's or minimum's to those that reach it."""
+        points, owners, starts = self.scaler_(block.values), block.owners, block.offsets[:-1]
+        affine = (self.code_scaler_ or Scaler.identity(self.n_features_out_)).affine
+        shares = np.zeros(len(points))
+        for slot, kind in enumerate(self.kinds_):
+            columns = slice(slot * points.shape[1], (slot + 1) * points.shape[1])
+            if POOLINGS[kind] == "mean":
+                part = 1 / block.sizes[owners, None]
+            else:
+                extreme = np.maximum if POOLINGS[kind] == "max" else np.minimum
+                reached = points == extreme.reduceat(points, starts)[owners]
+                part = reached / np.add.reduceat(reached, starts, dtype=np.int64)[owners]
+            terms = standardize(points, np.ascontiguousarray(affine[:, columns])) * weights[owners, columns]
+            shares += (terms * part).sum(axis=1)
+        return shares
+
 
 class PoolingClassifier(EmbeddedClassifier):
     """A linear model on pooled features. Parameters are those of `PoolingEncoder` and `MIFV`.

@@ -1,19 +1,23 @@
 """miVLAD: Wei, Wu and Zhou, "Scalable algorithms for multi-instance learning", IEEE TNNLS."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from scalemil.base.parameters import check_flag
 from scalemil.codebooks.codebook import Codebook
 from scalemil.embedded.classifier import EmbeddedClassifier
-from scalemil.embedded.codebook_encoder import ResidualEncoder
+from scalemil.embedded.residual_encoder import ResidualEncoder
 
 
 class VLADEncoder(ResidualEncoder):
-    """VLAD: for each of K centres, the sum of the residuals of the bag's instances nearest to it (K·d values).
+    """VLAD: for each of K centres, the summed residuals of the bag's instances nearest to it (K·d values).
 
-    Residuals are in scaled units, and without `normalize` are divided by the bag's size. Parameters,
-    passes and memory are those of `FisherEncoder`; `refine` takes steps of Lloyd's algorithm.
+    Residuals are in scaled units, and without `normalize` are divided by the bag's size. With `counts`, K
+    values come first: how many more instances each centre has than the average bag of this size, times √d.
+    The other parameters, the passes and the memory are those of `FisherEncoder`; `refine` takes steps of
+    Lloyd's algorithm.
 
     Examples
     --------
@@ -22,12 +26,11 @@ class VLADEncoder(ResidualEncoder):
     (10, 12)
     """
 
-    _soft = False
-
     def __init__(
         self,
-        n_components: int | str = "auto",
+        n_components: int | Sequence[int] | str = "auto",
         *,
+        counts: bool = False,
         normalize: bool = True,
         scale: bool = True,
         pca: int | float | None = None,
@@ -36,6 +39,7 @@ class VLADEncoder(ResidualEncoder):
         random_state: Any = 0,
     ) -> None:
         self.n_components = n_components
+        self.counts = counts
         self.normalize = normalize
         self.scale = scale
         self.pca = pca
@@ -44,14 +48,17 @@ class VLADEncoder(ResidualEncoder):
         self.random_state = random_state
 
     def _factors(self, codebook: Codebook) -> np.ndarray:
-        return np.ones(codebook.means.size)
+        check_flag("counts", self.counts)
+        by_count = np.sqrt(codebook.scaler.width)
+        return np.append(np.full(len(codebook) * self.counts, by_count), np.ones(codebook.means.size))
 
 
 class MIVLAD(EmbeddedClassifier):
     """miVLAD: a linear model on VLAD codes. Parameters, passes and memory are those of `MIFV`.
 
-    Residuals are summed as in the paper, where the authors' code averages them, and instances are
-    standardised.
+    Unlike the paper it adds `counts` to the code, because instances that have a centre to themselves leave
+    residuals that sum to nothing. It also standardises instances, and by default joins several codebooks on
+    small data.
 
     Examples
     --------
@@ -65,7 +72,7 @@ class MIVLAD(EmbeddedClassifier):
 
     def __init__(
         self,
-        n_components: int | str = "auto",
+        n_components: int | Sequence[int] | str = "auto",
         *,
         C: float = 1.0,
         loss: str = "squared_hinge",
@@ -73,6 +80,7 @@ class MIVLAD(EmbeddedClassifier):
         pos_label: Any = None,
         task: str = "classification",
         classifier: Any = None,
+        counts: bool = True,
         scale: bool = True,
         pca: int | float | None = None,
         sample_size: int | None = None,
@@ -86,6 +94,7 @@ class MIVLAD(EmbeddedClassifier):
         self.pos_label = pos_label
         self.task = task
         self.classifier = classifier
+        self.counts = counts
         self.scale = scale
         self.pca = pca
         self.sample_size = sample_size

@@ -40,7 +40,7 @@ class LinearClassifier(Predictor, Estimator):
     class_weight : None, ``"balanced"``, or a dict from label to weight.
     task : ``"regression"`` predicts numbers, always with the ridge loss. A label matrix, or a set of
         labels for each row, needs no setting.
-    tol : how close the objective must come to its optimum, relatively. Default: 1e-5 or closer.
+    tol : how close the objective must come to its optimum, relatively. Default: 1e-4 or closer.
 
     Examples
     --------

@@ -80,7 +80,7 @@ def solve(
     """Solve each problem until the objective is within about `tol`, relatively, of its optimum.
 
     `rows` carry the columns ``target``, which `expand` turns into a matrix, and optionally ``weight``.
-    By default `tol` is 1e-5, and tighter where passes cost next to nothing.
+    By default `tol` is 1e-4, and tighter where passes cost next to nothing.
     """
     n_rows = rows.n_bags
     budget.require(working_bytes(n_rows, problems), "The linear solver", "use a smaller encoding")
@@ -89,7 +89,7 @@ def solve(
         width = len(problem.features)
         start = np.zeros((len(problem.outputs), width + 1)) if starts is None else starts[number]
         size = sample_size(n_rows, width, len(problems))
-        tolerance = tol or (1e-9 if n_rows * width <= 2e6 else 1e-5)
+        tolerance = tol or (1e-9 if n_rows * width <= 2e6 else 1e-4)
         runs[number] = _minimise(problem, start, n_rows, size, total_weight, tolerance)
     queries = {number: next(run) for number, run in runs.items()}
     solutions, passes = {}, 0

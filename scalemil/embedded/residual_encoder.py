@@ -1,0 +1,64 @@
+"""What Fisher vectors and VLAD share: sums of residuals to a codebook, each times a fixed factor."""
+
+import numpy as np
+
+from scalemil.bags.block import Block
+from scalemil.bags.collection import Bags
+from scalemil.base.parameters import check_flag
+from scalemil.codebooks.codebook import Codebook
+from scalemil.embedded.codebook_encoder import CodebookEncoder
+
+_MOST_COMPONENTS = 16
+_MOST_AUTOMATIC_WIDTH = 2**16
+_PYRAMID = (1, 2, 4, 8)
+# Beyond these, the labels determine one fine codebook well, or four codebooks take too long.
+_PYRAMID_BAGS = 4096
+_PYRAMID_VALUES = 2**24
+
+
+class ResidualEncoder(CodebookEncoder):
+    """A subclass writes `_factors`."""
+
+    normalize: bool
+
+    def _factors(self, codebook: Codebook) -> np.ndarray:
+        raise NotImplementedError
+
+    def _automatic_sizes(self, bags: Bags) -> list[int]:
+        most = int(np.clip(_MOST_AUTOMATIC_WIDTH // (2 * bags.n_features), 1, _MOST_COMPONENTS))
+        if len(bags) < _PYRAMID_BAGS and bags.n_instances * bags.n_features <= _PYRAMID_VALUES:
+            # Few bags cannot say which K is right, and a coarse-to-fine set does as well as the best one.
+            return [size for size in _PYRAMID if 2 * size - 1 <= most]
+        return [min(most, max(4, round(len(bags) ** 0.5 / 4)))]
+
+    def _prepare(self) -> None:
+        check_flag("normalize", self.normalize)
+        self.factors_ = [self._factors(codebook).astype(np.float32) for codebook in self.codebooks_]
+
+    def _widths(self) -> list[int]:
+        return [len(factors) for factors in self.factors_]
+
+    def _encode(self, block: Block, out: np.ndarray) -> None:
+        for (codebook, values, columns), factors in zip(self._parts(block), self.factors_, strict=True):
+            if len(self.codebooks_) == 1:
+                codebook.residuals(values, block.offsets, factors, bool(self.normalize), out)
+            else:
+                codes = codebook.residuals(values, block.offsets, factors, bool(self.normalize))
+                np.multiply(codes, np.float32(len(self.codebooks_) ** -0.5), out=out[:, columns])
+
+    def contributions(self, block: Block, weights: np.ndarray) -> np.ndarray:
+        """Each value of a code is its raw sum times a gain, so its weight passes to the terms of that sum.
+
+        The signed root's gain is unbounded near zero, where terms merely cancel. It is damped there, and
+        what that leaves of the bag's score is shared equally.
+        """
+        shares, sizes = np.zeros(len(block.values)), block.sizes
+        for (codebook, values, columns), factors in zip(self._parts(block), self.factors_, strict=True):
+            gains = factors / (sizes[:, None] * len(self.codebooks_) ** 0.5).astype(np.float32)
+            if self.normalize:
+                raw = np.abs(codebook.residuals(values, block.offsets, factors, normalize=False))
+                total = raw.sum(axis=1, keepdims=True) + 1e-15
+                gains /= np.sqrt((raw + total / raw.shape[1]) * total)
+            codebook.add_shares(values, block.offsets, weights[:, columns] * gains, shares)
+        scores = np.einsum("ij,ij->i", self.encode(block), weights, dtype=np.float64)
+        return shares + np.repeat((scores - np.add.reduceat(shares, block.offsets[:-1])) / sizes, sizes)

@@ -1,0 +1,132 @@
+import dask.array as da
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import sparse
+from scipy.optimize import minimize
+from sklearn.linear_model import Ridge
+from sklearn.svm import LinearSVC
+
+import scalemil as sm
+from scalemil.linear import solver
+from scalemil.linear.losses import LOSSES
+
+NAIVE = {
+    "squared_hinge": lambda margin: np.maximum(1 - margin, 0) ** 2,
+    "logistic": lambda margin: np.logaddexp(0, -margin),
+    "ridge": lambda margin: (1 - margin) ** 2,
+}
+
+
+def problem(n, d, seed=0, noise=1.0, threshold=0.0):
+    """Correlated features off centre, with rows sorted by label."""
+    random = np.random.default_rng(seed)
+    X = (random.normal(size=(n, d)) + random.normal(size=(n, 1)) + 1) / np.sqrt(d)
+    signal = X @ random.normal(size=d)
+    y = (signal - signal.mean()) / signal.std() + noise * random.normal(size=n) > threshold
+    return X[np.argsort(y)], np.sort(y).astype(int)
+
+
+def objective(point, X, y, loss, costs):
+    return point[:-1] @ point[:-1] / 2 + np.sum(costs * NAIVE[loss]((2 * y - 1) * (X @ point[:-1] + point[-1])))
+
+
+def gap(model, X, y, weights=1):
+    """How far above the optimum that SciPy finds, starting from the model's own answer."""
+    costs, point = model.C * weights, np.append(model.coef_[0], model.intercept_)
+
+    def gradient(at):
+        slope = costs * LOSSES[model.loss](X @ at[:-1] + at[-1], 2.0 * y - 1)[1]
+        return np.append(at[:-1] + slope @ X, slope.sum())
+
+    def value(at):
+        return objective(at, X, y, model.loss, costs)
+
+    return value(point) / minimize(value, point, jac=gradient, method="L-BFGS-B", tol=1e-13).fun - 1
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_derivatives_match_finite_differences(loss):
+    z, y, h = np.linspace(-3.05, 3.05, 20), np.tile([-1.0, 1.0], 10), 1e-6
+    exact, above, below = (LOSSES[loss](z + shift, y) for shift in (0, h, -h))
+    assert_allclose(exact[0], NAIVE[loss](y * z))
+    for order in (1, 2):
+        assert_allclose(exact[order], (above[order - 1] - below[order - 1]) / (2 * h), atol=1e-6)
+
+
+@given(
+    st.sampled_from([(12, 1), (200, 10), (40, 900)]),
+    st.sampled_from(list(LOSSES)),
+    st.sampled_from([0.01, 1, 1000]),
+    st.sampled_from([0, 1]),
+    st.integers(0, 99),
+)
+def test_small_problems_reach_the_optimum(shape, loss, C, noise, seed):
+    X, y = problem(*shape, seed, noise)
+    weights = np.random.default_rng(seed).uniform(0, 3, len(y))
+    assert gap(sm.LinearClassifier(C, loss=loss).fit(X, y, weights), X, y, weights) < 1e-6
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize(("noise", "threshold", "most_passes"), [(1, 0, 8), (0, 0, 25), (0.5, 3, 25)])
+def test_a_sampled_hessian_reaches_the_optimum_in_a_few_passes(loss, noise, threshold, most_passes):
+    X, y = problem(40_000, 60, noise=noise, threshold=threshold)
+    model = sm.LinearClassifier(loss=loss).fit(X.astype(np.float32), y)
+    assert gap(model, X, y) < 3e-4
+    assert model.model_.passes <= most_passes
+
+
+def test_a_sample_thinner_than_the_features_still_converges(monkeypatch):
+    monkeypatch.setattr(solver, "_SAMPLE_BYTES", 400_000)
+    X, y = problem(1500, 1000)
+    model = sm.LinearClassifier(tol=1e-5).fit(X, y)
+    assert gap(model, X, y) < 1e-3
+    assert model.model_.passes < 40
+
+
+@pytest.mark.parametrize("n", [300, 6000])
+def test_many_classes_equal_liblinear(n):
+    X, _ = problem(n, 12)
+    y = np.array(list("abcde"))[(X[:, :5] + np.random.default_rng(1).normal(0, 0.1, (n, 5))).argmax(axis=1)]
+    peer = LinearSVC(intercept_scaling=100, tol=1e-9, max_iter=10_000).fit(X, y)
+    assert_allclose(sm.LinearClassifier().fit(X, y).decision_function(X), peer.decision_function(X), atol=5e-3)
+
+
+def test_regression_equals_ridge():
+    X, _ = problem(100, 8)
+    y = 1000 + 50 * X[:, 0] + np.random.default_rng(0).normal(size=100)
+    ours = sm.LinearClassifier(C=2, task="regression").fit(X, y)
+    assert_allclose(ours.predict(X), Ridge(alpha=1 / 4).fit(X, y).predict(X), atol=1e-4)
+
+
+def test_weights_equal_repeated_rows():
+    X, y = problem(60, 5)
+    weighted = sm.LinearClassifier(class_weight={1: 3}).fit(X, y, sample_weight=np.arange(60) % 3)
+    repeats = np.repeat(np.arange(60), (np.arange(60) % 3) * np.where(y, 3, 1))
+    assert_allclose(weighted.coef_, sm.LinearClassifier().fit(X[repeats], y[repeats]).coef_, atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(20_000, 20), (150, 400)])
+def test_probabilities_are_honest_on_new_rows(shape):
+    X, y = problem(shape[0] + 5000, shape[1], noise=0.7)
+    order = np.random.default_rng(0).permutation(len(y))
+    train, test = order[5000:], order[:5000]
+    shares = sm.LinearClassifier(C=10).fit(X[train], y[train]).predict_proba(X[test])
+    assert shares.max(axis=1).mean() == pytest.approx((shares.argmax(axis=1) == y[test]).mean(), abs=0.06)
+
+
+def test_dask_and_sparse_matrices_give_the_same_model(client):
+    X, y = problem(500, 8)
+    expected = sm.LinearClassifier().fit(X, y).decision_function(X)
+    for matrix in (da.from_array(X, chunks=(130, 3)), sparse.coo_matrix(X)):
+        assert_allclose(sm.LinearClassifier().fit(matrix, y).decision_function(matrix), expected, atol=1e-6)
+
+
+def test_badly_scaled_features_converge():
+    X, y = problem(300, 6)
+    X = X * [1, 1e4, 1e-3, 1, 1, 0] + 1000
+    assert gap(sm.LinearClassifier().fit(X, y), X, y) < 1e-5
+    narrow = sm.LinearClassifier().fit(X.astype(np.float32), y)
+    assert gap(narrow, X, y) < 1e-3
