@@ -1,7 +1,7 @@
 """The options that say how to read DATA. They are the keywords of `open_bags`."""
 
 from argparse import ArgumentParser, Namespace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import scalemil as sm
 from scalemil.cli.printing import note
@@ -9,14 +9,53 @@ from scalemil.cli.printing import note
 if TYPE_CHECKING:
     from scalemil.bags.collection import Bags
 
+# keyword: the value's name in the help, or None for a switch; and the help
+_OPTIONS = {
+    "bag": ("COL", "the column of bag ids"),
+    "label": ("COLS", "the column of labels, or several for a label matrix"),
+    "group": ("COL", "the column, such as a patient's id, whose bags stay in one fold"),
+    "labels": ("FILE", "a table of labels and groups, joined by bag id"),
+    "features": ("COLS", "the feature columns, or the array in .h5, .npz, .mat and .h5ad files"),
+    "ignore": ("COLS", "columns to leave out"),
+    "coords": ("COLS", "columns that hold each instance's place"),
+    "keep": ("COLS", "other columns to keep for each instance"),
+    "instance_label": ("COL", "the column of instance labels"),
+    "instance_labels": ("FILE", "a table with a bag id and a label for each instance"),
+    "max_label": (None, "the labels are those of instances, and a bag takes the largest"),
+    "label_separator": ("TEXT", "what stands between the labels of a set in one cell"),
+    "raw_labels": (None, "take labels as text, never as numbers, gaps or sets"),
+    "unlabelled": ("error|keep|skip", "what to do with a bag that has no label"),
+    "extra_labels": (None, "ignore rows of --labels that name no bag"),
+    "skip_empty": (None, "leave out bags that have no instances"),
+    "dtype": ("TYPE", "the type to give the features, such as float32 (default: their own)"),
+    "n_features": ("N", "the number of features in sparse text"),
+    "delimiter": ("CHAR", "between the cells of a text table; also 'tab' or 'space'"),
+    "decimal": ("CHAR", "the decimal mark of a text table"),
+    "encoding": ("NAME", "the encoding of a text file"),
+}
+_LABELS_UNUSED = ("predict", "explain", "encode", "neighbors")
+
 
 def add_data(parser: ArgumentParser, metavar: str = "DATA") -> None:
     parser.add_argument("data", metavar=metavar, help="a store, a file or a folder of bags")
+    group = parser.add_argument_group(
+        "input options", "COL is a name or a number from 1. COLS are joined by commas, and may hold *."
+    )
+    for name, (value, about) in _OPTIONS.items():
+        kind: dict[str, Any] = {"metavar": value} if value else {"action": "store_true"}
+        kind |= {"type": int} if value == "N" else {}
+        group.add_argument(f"--{name.replace('_', '-')}", help=about, **kind)
+    group.add_argument(
+        "--no-label", dest="label", action="store_const", const=False, help="read the bags without labels"
+    )
 
 
 def open_data(args: Namespace, path: str | None = None) -> "Bags":
     """DATA, or another `path` read with the same options."""
-    bags = sm.open_bags(path or args.data)
+    options = {name: getattr(args, name, None) for name in _OPTIONS}
+    if args.command in _LABELS_UNUSED:
+        options |= {"unlabelled": args.unlabelled or "keep", "extra_labels": True}
+    bags = sm.open_bags(path or args.data, **options)
     for line in bags.source.notes:
         note(args, line)
     return bags

@@ -1,16 +1,154 @@
-"""`open_bags`: from a path or a table to the source that reads it."""
+"""`open_bags`: from a path or a table to the bags in it."""
 
-from pathlib import Path
+import os
 from typing import Any
 
+import numpy as np
+
+from scalemil.bags.block import offsets_of
 from scalemil.bags.collection import Bags
+from scalemil.bags.columns import is_missing
+from scalemil.bags.source import Source
 from scalemil.errors import InputError
+from scalemil.io.locations import Location, locate
+from scalemil.io.readers.choosing import open_source
+from scalemil.io.readers.narrowing import NarrowedSource
+from scalemil.io.readers.options import MOST_VALUES_A_BAG, Options, check_limit, check_width, listed
+from scalemil.io.readers.roles import Names
 
 
 def open_bags(data: Any, **options: Any) -> Bags:
-    """Open a store as lazy `Bags`."""
-    from scalemil.io.store.reading import StoreSource
+    """Open a store, a file, a folder, or a pandas or Arrow table, as lazy `Bags`.
 
-    if not Path(data).exists():
-        raise InputError(f"There is no file or folder {data}.")
-    return Bags(StoreSource(Path(data)))
+    Well-known layouts and usual column names need no options. ``bags.source.notes`` says what was taken for
+    what. A column is given by its name, by a pattern such as ``"f*"``, or by its number from 1.
+
+    Parameters
+    ----------
+    bag : the column of bag ids.
+    label : the column of labels, several columns for a label matrix, or False for no labels.
+    group : the column, such as a patient's id, whose bags must stay in one fold.
+    labels : a separate table of labels and groups, joined by id: a path, a frame, or a mapping from ids.
+    features : the feature columns; in HDF5, NumPy, MATLAB and AnnData files, the name of the array.
+    ignore : columns to leave out.
+    coords, instance_label, keep : columns to keep for each instance, as ``coords``, as ``instance_label``,
+        or under their own names.
+    instance_labels : a separate table with a bag id and a label for each instance.
+    max_label : the labels are those of instances, and a bag takes the largest.
+    label_separator : what stands between the labels of a set in one cell.
+    raw_labels : take labels as the text that they are, and never as numbers, gaps or sets.
+    unlabelled : what to do with a bag that has no label: ``"error"``, ``"keep"`` or ``"skip"``.
+    extra_labels : ignore rows of `labels` that name no bag.
+    skip_empty : leave out bags that have no instances.
+    dtype : the type to give the features. Default: their own, which for text is float64.
+    n_features : the width of sparse text, whose last features may be all zero.
+    delimiter, decimal, encoding : of a text file, where it does not show them itself.
+
+    Examples
+    --------
+    >>> import pyarrow as pa
+    >>> table = pa.table({"molecule": ["b", "a", "b"], "active": [1, 0, 1], "mass": [0.5, 2.0, 1.5]})
+    >>> bags = open_bags(table, label="active")
+    >>> bags.ids.tolist(), bags.labels.tolist(), bags[0].tolist()
+    (['b', 'a'], [1, 0], [[0.5], [1.5]])
+    """
+    chosen = Options.checked(options)
+    if isinstance(data, str | os.PathLike | Location):
+        source = open_source(locate(data), chosen)
+    else:
+        from scalemil.io.readers.tables import read_table
+
+        source = read_table(data, chosen)
+    _check_limits(source)
+    bags = Bags(_labelled(source, chosen)).without_empty(chosen.skip_empty)
+    if chosen.unlabelled == "skip" and bags.labels is not None and (missing := is_missing(bags.labels)).any():
+        bags = _without_unlabelled(bags, missing)
+    return with_dtype(bags, chosen.dtype)
+
+
+def with_dtype(bags: Bags, dtype: Any) -> Bags:
+    """The same bags, read as `dtype`."""
+    dtype = Options.checked({"dtype": dtype}).dtype
+    if dtype is None or dtype == bags.dtype:
+        return bags
+    view = bags[:]
+    view.source = NarrowedSource(bags.source, dtype)
+    return view
+
+
+def _check_limits(source: Source) -> None:
+    check_width(source.name, source.n_features)
+    if len(source.sizes) and (values := int(source.sizes.max()) * source.n_features) > MOST_VALUES_A_BAG:
+        name = Bags(source).name_of(int(source.sizes.argmax()))
+        check_limit(f"Bag {name}", values, MOST_VALUES_A_BAG, "values", "Split it, or sample its instances.")
+
+
+def _labelled(source: Source, options: Options) -> Source:
+    """Apply the options that mean the same for every format."""
+    if options.labels is not None or options.instance_labels is not None:
+        from scalemil.io.readers import joining
+
+        if options.instance_labels is not None:
+            source = joining.join_instance_labels(source, options)
+        if options.labels is not None:
+            joining.join_labels(source, options)
+    if options.max_label:
+        source.labels, source.label_names = _largest_instance_labels(source), None
+    if options.label is False:
+        source.labels = source.label_names = None
+    elif options.label is not None and options.labels is None and not source.notes:
+        _choose_stored_labels(source, options)
+    for role, given in (("label", options.label), ("group", options.group)):
+        if given not in (None, False) and getattr(source, f"{role}s") is None:
+            raise InputError(
+                f"{source.name} has no column {given!r} for --{role}. Give a table that has it with --labels."
+            )
+    if options.group is not None and options.labels is None and not source.notes:
+        source.notes = [f"{source.name}: group = its own groups; to take others, pass --labels"]
+    return source
+
+
+def _choose_stored_labels(source: Source, options: Options) -> None:
+    """A store has no columns to choose from but those of its label matrix."""
+    if source.labels is None or source.label_names is None:
+        if source.labels is not None:
+            source.notes = [f"{source.name}: label = its own labels; to take others, pass --labels"]
+        return
+    names = Names([str(name) for name in source.label_names], f"The label matrix of {source.name}")
+    chosen = [names.all.index(name) for name in names.find(options.label, "--label")]
+    source.notes = [f"{source.name}: label = {listed([names.all[at] for at in chosen])}"]
+    source.label_names = [source.label_names[at] for at in chosen] if len(chosen) > 1 else None
+    source.labels = source.labels[:, chosen if len(chosen) > 1 else chosen[0]]
+
+
+def _largest_instance_labels(source: Source) -> np.ndarray:
+    if "instance_label" not in source.instance_columns:
+        raise InputError(
+            f"--max-label needs labels of instances, and {source.name} has none. Name them with --label."
+        )
+    filled = Bags(source)[source.sizes > 0]
+    values = filled.instance_column("instance_label")
+    if values.dtype.kind not in "fiub" or values.ndim > 1:
+        raise InputError(
+            f"--max-label needs a number for each instance, but {source.name} has {values[0]!r}."
+        )
+    labels = np.zeros(len(source.sizes), values.dtype)
+    labels[filled.index] = np.fmax.reduceat(values, offsets_of(filled.sizes)[:-1])
+    source.notes = [*source.notes, f"{source.name}: label = the largest instance_label of each bag"]
+    return labels
+
+
+def _without_unlabelled(bags: Bags, missing: np.ndarray) -> Bags:
+    if missing.all():
+        raise InputError(f"No bag of {bags.source.name} has a label.")
+    bags.source.notes = [
+        *bags.source.notes,
+        f"{bags.source.name}: left out {missing.sum():,} bags with no label",
+    ]
+    bags = bags[~missing]
+    labels, names = np.asarray(bags.labels), bags.label_names
+    # Only the gaps made these floats.
+    if labels.dtype.kind == "f" and (labels % 1 == 0).all():
+        bags = bags.with_labels(labels.astype(np.int64))
+        bags.label_names = names
+    return bags

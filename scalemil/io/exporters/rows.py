@@ -1,0 +1,61 @@
+"""What every exporter needs: blocks in order, and the columns that describe bags and instances."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from scalemil.bags.block import Block
+from scalemil.bags.collection import Bags
+from scalemil.engine.planning import plan_blocks
+from scalemil.errors import InputError
+from scalemil.io.results import as_arrow
+
+
+def _itself(block: Block) -> Block:
+    return block
+
+
+def blocks_in_order(bags: Bags, per_value: int = 0) -> Iterator[Block]:
+    """`per_value` is the bytes that the exporter needs for each value."""
+    blocks = plan_blocks(bags, per_instance=per_value * bags.n_features, in_order=True)
+    return blocks.stream(_itself, title="Writing")
+
+
+def _per_bag(values: np.ndarray, name: str) -> Any:
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowInvalid, pa.ArrowTypeError):
+        raise InputError(f"The {name} mix numbers and text. Give them one type.") from None
+
+
+def label_columns(bags: Bags) -> dict[str, Any]:
+    """``label``, or ``label_<name>`` for each column of a label matrix."""
+    if (labels := bags.labels) is None:
+        return {}
+    if labels.ndim == 1:
+        return {"label": _per_bag(labels, "labels")}
+    names = bags.label_names or range(labels.shape[1])
+    return {f"label_{name}": _per_bag(labels[:, at], "labels") for at, name in enumerate(names)}
+
+
+def bag_table(bags: Bags) -> Any:
+    """A row for each bag: its id, its labels and its group."""
+    groups = {} if bags.groups is None else {"group": _per_bag(bags.groups, "groups")}
+    return pa.table({"bag": as_arrow(bags.ids).cast(pa.large_string()), **label_columns(bags), **groups})
+
+
+def feature_titles(bags: Bags) -> list[str]:
+    return list(bags.feature_names or (f"f{at}" for at in range(bags.n_features)))
+
+
+def distinct_titles(titles: list[str]) -> list[str]:
+    seen: set[str] = set()
+    for title in titles:
+        if title in seen:
+            raise InputError(
+                f"Two columns would be named {title!r}. Write a store or Parquet, or rename one."
+            )
+        seen.add(title)
+    return titles

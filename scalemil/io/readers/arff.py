@@ -1,0 +1,2 @@
+def is_arff(file):
+    return False

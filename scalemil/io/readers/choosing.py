@@ -1,0 +1,97 @@
+"""Which reader a path calls for. Each is imported only when it is needed."""
+
+from collections import Counter
+from pathlib import Path
+
+from scalemil.bags.source import Source
+from scalemil.errors import InputError
+from scalemil.io.locations import Location
+from scalemil.io.readers.options import Options, listed
+from scalemil.io.store.reading import StoreSource, is_store
+
+_IMAGES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
+_PICKLES = "Loading it could run code, so save each bag as .npy or .h5 instead."
+_ADVICE = {
+    **dict.fromkeys(_IMAGES, "To make bags from images, pass --generator sbn."),
+    **dict.fromkeys((".pt", ".pth", ".pkl", ".pickle"), _PICKLES),
+    **dict.fromkeys((".xlsx", ".xls", ".ods"), "Save the sheet as CSV."),
+    **dict.fromkeys((".json", ".jsonl", ".feather", ".arrow"), "Save the table as Parquet or CSV."),
+    ".smil": "It is a model, not data.",
+}
+
+
+def open_source(place: Location, options: Options) -> Source:
+    if not place.exists():
+        raise InputError(f"There is no file or folder {place}.")
+    if place.is_dir():
+        if is_store(place) or (place / "zarr.json").exists() or place.name.endswith(".zarr"):
+            return StoreSource(place)
+        return _open_folder(place, options)
+    with place.open() as file:
+        magic = file.read(8)
+    from scalemil.io.readers import parquet
+
+    if magic.startswith(b"PAR1") or place.name.lower().endswith(parquet.SUFFIXES):
+        return parquet.read_parquet(place, [place], options)
+    return _open_file(_local(place), magic, options)
+
+
+def _local(place: Location) -> Path:
+    if not place.is_local:
+        raise InputError(
+            f"{place} is neither a store nor Parquet, and only those are read from a URL. Download it."
+        )
+    return Path(place.shown if Path(place.shown).exists() else place.path)
+
+
+def _open_folder(place: Location, options: Options) -> Source:
+    from scalemil.io.readers import folders, parquet
+
+    if place.is_local and (paths := folders.bag_files(_local(place))):
+        return folders.read_folder(_local(place), paths, options)
+    if files := parquet.parquet_files(place):
+        return parquet.read_parquet(place, files, options)
+    from scalemil.io.readers.listings import read_three_files
+
+    folder = _local(place)
+    if source := read_three_files(folder, options):
+        return source
+    kinds = Counter(path.suffix.lower() for path in folder.rglob("*") if path.is_file())
+    advice = next((_ADVICE[kind] for kind, _ in kinds.most_common() if kind in _ADVICE), "")
+    raise InputError(
+        f"{place} is not a store, and has no .h5, .npy, .npz or Parquet files. It holds {listed(place.names())}. "
+        + (advice or "To read one file, give its path.")
+    )
+
+
+def _open_file(path: Path, magic: bytes, options: Options) -> Source:
+    suffix = path.suffix.lower()
+    if suffix in _ADVICE:
+        raise InputError(f"{path} is not a format that scalemil reads. {_ADVICE[suffix]}")
+    if suffix == ".mat" or magic.startswith(b"MATLAB 5"):
+        from scalemil.io.readers.matlab import read_matlab
+
+        return read_matlab(path, options)
+    if suffix == ".h5ad":
+        from scalemil.io.readers.anndata import read_anndata
+
+        return read_anndata(path, options)
+    if suffix in (".h5", ".hdf5", ".npy", ".npz"):
+        from scalemil.io.readers.folders import read_folder
+
+        return read_folder(path.parent, [path], options)
+    return _open_text(path, options)
+
+
+def _open_text(path: Path, options: Options) -> Source:
+    from scalemil.io.readers import arff, delimited, listings, sparse_text
+    from scalemil.io.readers.text import TextFile
+
+    file = TextFile(path, options.encoding)
+    if arff.is_arff(file):
+        return arff.read_arff(file, options)
+    if sparse_text.is_sparse_text(file):
+        return sparse_text.read_sparse_text(file, options)
+    if listings.is_value_listing(file):
+        return listings.read_value_listing(file)
+    return delimited.read_delimited(file, options)

@@ -1,0 +1,208 @@
+"""How a text table is laid out: its delimiter, decimal mark, title rows and header."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from statistics import median_high
+
+from scalemil.errors import InputError
+from scalemil.io.readers.options import MOST_TEXT_COLUMNS, Options, check_limit
+from scalemil.io.readers.roles import BAG, GROUP, LABEL, is_usual, plain
+from scalemil.io.readers.text import TextFile
+
+NUMBER = re.compile(r"[+\-−]?(\d[\d.,'\u00a0\u202f]*(?<!,)|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
+_COMMENT = re.compile(r"\s*(#|%|//)")
+_COLUMN_COMMENT = re.compile(r"\W*column\s*(\d+)\s*:\s*(.+)", re.IGNORECASE)
+_EITHER_MARK = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_CELLS_SEEN = 60
+_ROWS_SEEN = 100
+
+
+def split_lines(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """The trimmed cells of each row, and how many lines come before it. A space stands for any whitespace."""
+    if delimiter == " ":
+        lines = (line.replace("\t", " ").strip() for line in lines)
+    reader, before = (
+        csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True),
+        0,
+    )
+    for cells in reader:
+        yield before, [cell.strip() for cell in cells]
+        before = reader.line_num
+
+
+def is_comment(cells: Sequence[str], width: int) -> bool:
+    """A row that starts with # is data if it looks the part, as for the bag ``#1``."""
+    return bool(_COMMENT.match(cells[0])) and (
+        len(cells) != width or _n_numbers(cells) < min(width, _CELLS_SEEN) // 3 + (width > 2)
+    )
+
+
+def _n_numbers(cells: Sequence[str]) -> int:
+    return sum(map(bool, map(NUMBER.fullmatch, cells[-_CELLS_SEEN:])))
+
+
+def _n_filled(cells: Sequence[str]) -> int:
+    return sum(map(bool, cells))
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str
+    decimal: str
+    #: Lines before the first row of data.
+    skip: int
+    #: A name for each column: its number from 1 where the file gives none.
+    names: list[str]
+    #: How many columns the file itself names.
+    n_named: int
+    #: Columns with no name and, as far as seen, no content.
+    blank: list[str]
+    #: The first rows of data.
+    rows: list[list[str]]
+    titles: int
+    #: Whether the header ends as ``[labels]`` does, which stands for any number of cells.
+    open_ended: bool
+
+
+def _delimiter(lines: list[str]) -> str:
+    body = [line[:4000] for line in lines if line.strip() and not _COMMENT.match(line)] or lines
+    body = body[:1] + body[1:][-20:]
+
+    def merit(mark: str) -> tuple[bool, float, float]:
+        rows = [cells for line in body for _, cells in split_lines([line], mark) if any(cells)] or [[""]]
+        numbers = sum(map(_n_numbers, rows)) / sum(min(_n_filled(cells), _CELLS_SEEN) or 1 for cells in rows)
+        usual = Counter(map(len, rows)).most_common(1)[0][1] / len(rows)
+        splits = 2 * sum(len(cells) > 1 for cells in rows) >= len(rows)
+        # Spaces also stand inside words, so they must show a table of numbers to beat another mark.
+        return (splits, numbers, usual) if mark != " " or numbers > 0.5 else (splits, -1, 0)
+
+    best = max("\t;,| ", key=merit)
+    return best if merit(best)[0] else ";" if all(map(NUMBER.fullmatch, body)) else ","
+
+
+def _decimal(rows: list[list[str]], delimiter: str, origin: str) -> str:
+    cells = [cell for row in rows for cell in row[-_CELLS_SEEN:] if NUMBER.fullmatch(cell)]
+    marked = [cell for cell in cells if "," in cell or "." in cell]
+    telling = [cell for cell in marked if not _EITHER_MARK.fullmatch(cell)]
+    # The last mark in a number is the decimal one, unless it comes twice.
+    lasts = [max(".,", key=cell.rfind) for cell in telling]
+    votes = Counter(mark for mark, cell in zip(lasts, telling, strict=True) if cell.count(mark) == 1)
+    if votes:
+        return votes.most_common(1)[0][0]
+    doubtful = [cell for cell in marked if ("." if delimiter == ";" else ",") in cell]
+    if doubtful:
+        raise InputError(
+            f"{origin} is ambiguous: the mark in {doubtful[0]!r} may be a decimal mark or group thousands. "
+            "Name the decimal mark with --decimal . or --decimal ,"
+        )
+    return "," if delimiter == ";" else "."
+
+
+def _counts_up(cells: list[str], below: list[str]) -> bool:
+    """A header such as ``molecule,active,0,1,2``, which pandas writes for unnamed features."""
+    numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
+    counted = any(numbers == [str(at + first) for at in range(len(numbers))] for first in (0, 1))
+    worded = any(
+        a and not NUMBER.fullmatch(a) and NUMBER.fullmatch(b) for a, b in zip(cells, below, strict=False)
+    )
+    return counted and worded and len(numbers) > 1
+
+
+def _header_and_start(rows: list[list[str]], options: Options) -> tuple[int | None, int]:
+    """Which of the rows that are not blank is the header, and which is the first of data."""
+    body = rows[len(rows) // 2 :]
+    filled, numbers = median_high(map(_n_filled, body)), median_high(map(_n_numbers, body))
+    wanted = {
+        plain(name) for name in (options.bag, options.label) if isinstance(name, str) and not name.isdigit()
+    }
+
+    def is_full(cells: list[str]) -> bool:
+        return 2 * _n_filled(cells) > filled
+
+    def names_roles(cells: list[str]) -> bool:
+        words = [cell for cell in {*cells[:_CELLS_SEEN], *cells[-_CELLS_SEEN:]} if len(cell) > 1]
+        return any(is_usual(word, BAG, LABEL) or plain(word) in wanted for word in words)
+
+    for at, cells in enumerate(rows):
+        below = rows[at + 1] if at + 1 < len(rows) else []
+        if cells[-1].startswith("[") or (is_full(cells) and (names_roles(cells) or _counts_up(cells, below))):
+            # A row of group titles may stand above the true header.
+            if not (names_roles(below) and _n_filled(below) > _n_filled(cells)):
+                return at, at + 1
+        elif is_full(cells) and not is_comment(cells, len(body[-1])) and 2 * _n_numbers(cells) >= numbers:
+            if not numbers:
+                return at, at + 1
+            above = rows[at - 1] if at else []
+            named = is_full(above) and (len(above) == len(cells) or not _COMMENT.match(above[0]))
+            return at - 1 if named else None, at
+    return None, 0
+
+
+def _names(header: list[str], comments: list[str], rows: list[list[str]]) -> tuple[list[str], int, list[str]]:
+    width = Counter(map(len, rows)).most_common(1)[0][0] if rows else len(header)
+    if header and _COMMENT.match(header[0]):
+        # As numpy.savetxt writes it.
+        header = [header[0].lstrip("#%/ "), *header[1:]]
+        header = header[1:] if len(header) > width and not header[0] else header
+    if header and header[-1].startswith("["):
+        header = header[:-1]
+    elif header and len(header) == width - 1 and any(row[-1] for row in rows):
+        # R writes row names under no heading.
+        header = ["", *header]
+    elif header:
+        # Rows that differ from their header are reported when they are parsed.
+        spare = all(not any(row[len(header) :]) for row in rows)
+        width = max(width, len(header)) if spare else len(header)
+    described = {
+        int(found[1]): found[2].strip() for found in map(_COLUMN_COMMENT.fullmatch, comments) if found
+    }
+    given = [header[at] if at < len(header) else described.get(at + 1, "") for at in range(width)]
+    empty = [
+        at for at, name in enumerate(given) if not name and not any(row[at : at + 1] > [""] for row in rows)
+    ]
+    names = [
+        name or (f"unnamed {at + 1}" if at < len(header) else str(at + 1)) for at, name in enumerate(given)
+    ]
+    return names, _n_filled(given), [names[at] for at in empty]
+
+
+def _around_first_data(rows: list[list[str]], is_data: Callable[[list[str]], bool]) -> tuple[int | None, int]:
+    """As `_header_and_start`, for a table of words whose rows of data the caller can tell."""
+    start = next((at for at, cells in enumerate(rows) if is_data(cells)), len(rows) - 1)
+    width = _n_filled(rows[start])
+    above = [
+        at for at in range(start) if _n_filled(rows[at]) >= max(width - 1, 2) or rows[at][-1].startswith("[")
+    ]
+    usual = [at for at in above if any(is_usual(cell, BAG, LABEL, GROUP) for cell in rows[at])]
+    header = (usual or above or [None])[0]
+    return header, start if header is None else header + 1
+
+
+def sniff(file: TextFile, options: Options, is_data: Callable[[list[str]], bool] | None = None) -> Dialect:
+    lines = file.head
+    try:
+        delimiter = options.delimiter or _delimiter(lines[: 2 * _ROWS_SEEN])
+        seen = [
+            (before, cells) for before, cells in split_lines(lines[: 2 * _ROWS_SEEN], delimiter) if any(cells)
+        ]
+    except csv.Error as error:
+        raise InputError(f"{file.name} is not a table ({error}). Is a quote left open?") from None
+    if not seen:
+        raise InputError(f"{file.name} is empty.")
+    remedy = "Use Parquet with one list column, or index:value text."
+    check_limit(file.name, max(len(cells) for _, cells in seen), MOST_TEXT_COLUMNS, "columns", remedy)
+    rows = [cells for _, cells in seen]
+    header, start = _around_first_data(rows, is_data) if is_data else _header_and_start(rows, options)
+    if start == len(seen):
+        raise InputError(f"{file.name} has no rows of data.")
+    skip, width = seen[start][0], len(seen[-1][1])
+    rows = [cells for _, cells in seen[start : start + _ROWS_SEEN] if not is_comment(cells, width)]
+    names, n_named, blank = _names([] if header is None else seen[header][1], lines[:skip], rows)
+    decimal = options.decimal or _decimal(rows, delimiter, file.name)
+    open_ended = header is not None and seen[header][1][-1].startswith("[")
+    return Dialect(
+        delimiter, decimal, skip, names, n_named, blank, rows, start - (header is not None), open_ended
+    )

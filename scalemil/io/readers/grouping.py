@@ -1,0 +1,182 @@
+"""Finding the bags among rows that come in any order, in memory that grows with bags and not with rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from scalemil.bags.columns import is_missing
+from scalemil.bags.source import Source
+from scalemil.engine import budget
+from scalemil.errors import InputError
+from scalemil.io.readers.labels import as_array, as_text, cell_value, is_list, is_text, read_labels
+from scalemil.io.readers.options import Options
+from scalemil.io.readers.roles import Roles
+from scalemil.io.readers.spool import Spool
+
+_RUNS_A_MERGE = 2**17
+_HASH_BYTES_A_RUN = 64
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Stretches of rows that agree in every key: their keys, lengths, and first line or row numbers."""
+
+    keys: Any
+    lengths: np.ndarray
+    places: np.ndarray
+
+
+def _differ(left: Any, right: Any) -> np.ndarray:
+    if is_list(left.type):
+        return np.array([a != b for a, b in zip(left.to_pylist(), right.to_pylist(), strict=True)], bool)
+    same = pc.or_(
+        pc.equal(left, right).fill_null(False),
+        pc.and_(left.is_null(nan_is_null=True), right.is_null(nan_is_null=True)),
+    )
+    return ~same.to_numpy(zero_copy_only=False)
+
+
+def _comparable(column: Any) -> Any:
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if pa.types.is_float16(column.type):
+        return column.cast(pa.float32())
+    return column.cast(pa.large_string()) if is_text(column.type) or pa.types.is_null(column.type) else column
+
+
+def find_runs(table: Any, roles: Roles, places: np.ndarray, lengths: np.ndarray | None = None) -> Runs:
+    """The runs in a table. With `lengths`, each row is a bag of so many instances."""
+    columns = {name: _comparable(table[name]) for name in roles.keys}
+    keys = pa.table(columns)
+    if lengths is None:
+        change = np.arange(len(places)) == 0
+        for column in keys.columns:
+            change[1:] |= _differ(column[1:], column[:-1]) if len(places) > 1 else False
+        starts = np.flatnonzero(change)
+        keys, lengths, places = keys.take(starts), np.diff(starts, append=len(places)), places[starts]
+    if roles.bag is not None:
+        ids = keys[roles.bag]
+        ids = pc.if_else(ids.is_null(nan_is_null=True), None, ids).cast(pa.large_string())
+        keys = keys.set_column(0, roles.bag, ids)
+    return Runs(keys, lengths, places)
+
+
+class Grouper:
+    """Numbers bags in order of first appearance, and checks that the rows of each agree.
+
+    `decimal` is as in `read_labels`. `where` words a place for a message.
+    """
+
+    def __init__(
+        self,
+        roles: Roles,
+        origin: str,
+        decimal: str | None = None,
+        *,
+        where: Callable[[int], str] | None = None,
+        row_a_bag: bool = False,
+    ) -> None:
+        self.roles, self.origin, self.decimal, self.row_a_bag = roles, origin, decimal, row_a_bag
+        self.where = where or ("line {}".format if decimal else "row {} (counted from 0)".format)
+        #: A row for each run: its bag's number and its length.
+        self.runs = Spool(room=2**22)
+        self.scattered = False
+        self.bags = Runs(None, np.zeros(0, np.int64), np.zeros(0, np.int64))
+        self._pending: list[Runs] = []
+        self._n_pending = 0
+
+    def add(self, runs: Runs) -> None:
+        self._pending.append(runs)
+        self._n_pending += len(runs.lengths)
+        # Merging costs as much as there are bags, so it waits for that many runs.
+        if self._n_pending > max(_RUNS_A_MERGE, len(self.bags.lengths) // 2):
+            self._merge()
+
+    def finish(self) -> np.ndarray:
+        """The size of each bag."""
+        if self._n_pending:
+            self._merge()
+        if not len(self.bags.lengths):
+            raise InputError(f"{self.origin} has no rows of data.")
+        pa.default_memory_pool().release_unused()
+        return self.bags.lengths
+
+    def describe(self, source: Source, options: Options) -> None:
+        """Give `source` its name, ids, labels and groups."""
+        roles, keys = self.roles, self.bags.keys
+        source.name, source.notes = self.origin, [roles.describe(self.origin)]
+        source.ids = None if roles.bag is None else as_text(keys[roles.bag])
+        labels, source.label_names = read_labels(keys, roles.labels, options, self.decimal, self.origin)
+        if labels is not None and options.unlabelled == "error" and options.labels is None:
+            remedy = "Give it one, or pass --unlabelled keep or --unlabelled skip."
+            self._refuse_gaps(is_missing(labels), "label", remedy)
+        source.labels = labels
+        if roles.group is not None:
+            source.groups = as_array(keys[roles.group])
+            remedy = f"Give it one, or leave groups out with --ignore {roles.group!r}."
+            self._refuse_gaps(is_missing(source.groups), f"group in column {roles.group!r}", remedy)
+
+    def _refuse_gaps(self, missing: np.ndarray, what: str, remedy: str) -> None:
+        if missing.any():
+            at = int(missing.argmax())
+            name = at if self.roles.bag is None else self.bags.keys[self.roles.bag][at].as_py()
+            count = f", nor have {missing.sum() - 1:,} more" if missing.sum() > 1 else ""
+            place = self.where(self.bags.places[at])
+            raise InputError(f"{self.origin}, {place}: bag {name!r} has no {what}{count}. {remedy}")
+
+    def _merge(self) -> None:
+        n_known = len(self.bags.lengths)
+        parts = [self.bags, *self._pending] if n_known else self._pending
+        needed = sum(3 * part.keys.nbytes + _HASH_BYTES_A_RUN * len(part.lengths) for part in parts)
+        budget.require(needed, f"Indexing the bags of {self.origin}")
+        keys = pa.concat_tables([part.keys for part in parts], promote_options="permissive").combine_chunks()
+        lengths = np.concatenate([part.lengths for part in parts])
+        places = np.concatenate([part.places for part in parts])
+        self._pending, self._n_pending = [], 0
+        del parts
+        codes = np.arange(len(lengths)) if self.roles.bag is None else self._number(keys, places)
+        firsts = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+        if len(firsts) < len(codes):
+            self._check_repeats(keys, places, firsts[codes])
+            keys, places = keys.take(firsts), places[firsts]
+        self.scattered |= bool((np.diff(codes) < 0).any())
+        self.runs.append(np.column_stack([codes[n_known:], lengths[n_known:]]).astype(np.int64))
+        self.bags = Runs(keys, np.bincount(codes, lengths).astype(np.int64), places)
+
+    def _number(self, keys: Any, places: np.ndarray) -> np.ndarray:
+        ids = keys[self.roles.bag].combine_chunks()
+        blank = pc.index(pc.equal(ids, "").fill_null(True), True).as_py()
+        if blank >= 0:
+            raise InputError(
+                f"{self.origin}, {self.where(places[blank])}: there is no bag id in column {self.roles.bag!r}. "
+                "Give every row its bag's id."
+            )
+        return pc.dictionary_encode(ids).indices.to_numpy()
+
+    def _check_repeats(self, keys: Any, places: np.ndarray, first_of: np.ndarray) -> None:
+        later = np.flatnonzero(first_of != np.arange(len(first_of)))
+
+        def refusal(at: int, here: str, there: str, remedy: str) -> InputError:
+            return InputError(
+                f"{self.origin}, {self.where(places[at])}: bag {keys[0][int(at)].as_py()!r} {here}, "
+                f"but {there} in {self.where(places[first_of[at]])}. {remedy}"
+            )
+
+        if self.row_a_bag:
+            raise refusal(later[0], "starts", "a bag has that id", "Give each bag its own id.")
+        for name in keys.column_names[1:]:
+            column, is_label = keys[name], name in self.roles.labels
+            for at in later[_differ(column.take(later), column.take(first_of[later]))]:
+                here, there = column[int(at)].as_py(), column[int(first_of[at])].as_py()
+                mark = self.decimal
+                if not (mark and is_label and cell_value(here, mark) == cell_value(there, mark)):
+                    remedy = (
+                        "A bag has one label. If these are labels of instances, pass --max-label."
+                        if is_label
+                        else f"A bag has one group. If this is none, pass --ignore {name!r}."
+                    )
+                    raise refusal(at, f"has {here!r} in column {name!r}", repr(there), remedy)

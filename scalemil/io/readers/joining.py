@@ -1,0 +1,253 @@
+"""Labels and groups from a separate table, joined to bags by id."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from scalemil.bags.block import expand_ranges
+from scalemil.bags.columns import is_missing
+from scalemil.bags.source import PackedSource, Reader, Source
+from scalemil.errors import InputError
+from scalemil.io.locations import locate
+from scalemil.io.readers.delimited import Parser
+from scalemil.io.readers.dialect import sniff, split_lines
+from scalemil.io.readers.grouping import Grouper, find_runs
+from scalemil.io.readers.labels import as_array, distinct_cells, is_list, read_labels, typed
+from scalemil.io.readers.narrowing import WrappedSource
+from scalemil.io.readers.options import Options, listed
+from scalemil.io.readers.parquet import SUFFIXES
+from scalemil.io.readers.roles import BAG, GROUP, INSTANCE_LABEL, LABEL, Names, Roles, is_usual
+from scalemil.io.readers.tables import as_arrow_table
+from scalemil.io.readers.text import TextFile
+from scalemil.io.results import as_arrow
+
+_EXTENSION = (
+    r"(?i)(\.ome)?\.(svs|tiff?|ndpi|mrxs|scn|czi|bif|vsi|dcm|h5|hdf5|pt|np[yz]|png|jpe?g|bmp|wav|parquet)$"
+)
+_ROWS_SEEN = 10_000
+
+
+class SideTable:
+    """A file, frame or mapping whose rows name bags. `ids` tells a header from a first row of data."""
+
+    def __init__(self, data: Any, ids: Any, options: Options, option: str) -> None:
+        self.ids, self.options, self.decimal = ids, options, None
+        self.origin = str(data) if isinstance(data, str | os.PathLike) else f"the table of {option}"
+        if isinstance(data, str | os.PathLike):
+            place = locate(data)
+            if not place.is_file():
+                raise InputError(f"There is no file {data} for {option}.")
+            if not place.name.lower().endswith(SUFFIXES):
+                self._read_text(TextFile(Path(place.path if place.is_local else data), options.encoding))
+                return
+            try:
+                with place.open() as file:
+                    data = pq.read_table(file)
+            except (OSError, pa.ArrowInvalid) as error:
+                raise InputError(f"{place} is damaged, or is not Parquet: {error}") from None
+        elif isinstance(data, Mapping) or (getattr(data, "ndim", 0) == 1 and hasattr(data, "items")):
+            pairs = list(data.items())
+            labels = [sorted(label) if isinstance(label, set | frozenset) else label for _, label in pairs]
+            data = {"bag": [str(key) for key, _ in pairs], "label": pa.array(labels, from_pandas=True)}
+        self.table = as_arrow_table(data)
+        self.places = np.arange(len(self.table))
+
+    def _read_text(self, file: TextFile) -> None:
+        # The delimiter that was given is the data's.
+        dialect = sniff(file, replace(self.options, delimiter=None), is_data=self._names_a_bag)
+        self.decimal = dialect.decimal
+        ragged = len({len(row) for row in dialect.rows}) > 1 or dialect.open_ended
+        if ragged and dialect.n_named < 2:
+            # An id, and then as many labels as the bag has.
+            rows = split_lines((line for _, line in file.lines(dialect.skip)), dialect.delimiter)
+            filled = [(dialect.skip + before + 1, cells) for before, cells in rows if any(cells)]
+            words = sorted({cell for _, cells in filled for cell in cells[1:] if cell})
+            meaning = dict(zip(words, typed(words).tolist(), strict=True))
+            sets = [[meaning[cell] for cell in cells[1:] if cell] for _, cells in filled]
+            self.table = pa.table([[cells[0] for _, cells in filled], sets], [dialect.names[0], "labels"])
+            self.places = np.array([line for line, _ in filled])
+            return
+        names = Names([name for name in dialect.names if name not in dialect.blank], self.origin).all
+        parser = Parser(file, dialect, Roles(None, names, None))
+        runs = [parser(stretch).runs for stretch in parser.stretches()]
+        # Rows that repeat came as one run.
+        lengths = np.concatenate([part.lengths for part in runs])
+        rows = np.repeat(np.arange(len(lengths)), lengths)
+        self.table = pa.concat_tables([part.keys for part in runs]).take(rows)
+        self.places = expand_ranges(np.concatenate([part.places for part in runs]), lengths)
+
+    def _names_a_bag(self, cells: list[str]) -> bool:
+        return pc.any(pc.is_valid(self.positions(pa.array(cells[:8], pa.large_string())))).as_py()
+
+    def positions(self, keys: Any) -> Any:
+        """Which bag each key names, or null. ``slide_1.svs`` names ``slide_1`` if no bag has the longer id."""
+        keys = keys.cast(pa.large_string())
+        exact = pc.index_in(keys, self.ids)
+        if not exact.null_count:
+            return exact
+        return pc.coalesce(exact, pc.index_in(pc.replace_substring_regex(keys, _EXTENSION, ""), self.ids))
+
+    def key(self, names: Names) -> str:
+        """The column of bag ids: the one given, or else the one that names the most bags."""
+        if (
+            given := names.one(self.options.bag, "--bag", needed=False)
+            if not str(self.options.bag).isdigit()
+            else None
+        ):
+            return given
+        sample = self.table.slice(0, _ROWS_SEEN)
+        found = {
+            name: pc.count_distinct(self.positions(sample[name])).as_py()
+            for name in names.all
+            if not is_list(sample[name].type) and not is_usual(name, LABEL)
+        }
+        best = max(
+            found, key=lambda name: (found[name] > 0 and is_usual(name, BAG), found[name]), default=None
+        )
+        if best is None or not found[best]:
+            raise InputError(
+                f"No column of {self.origin} holds bag ids such as {listed(self.ids[:3].to_pylist())}. "
+                f"Its columns are {listed(names.all, 12)}."
+            )
+        ties = [
+            name for name in found if found[name] == found[best] and not sample[name].equals(sample[best])
+        ]
+        if ties and not is_usual(best, BAG) and not (best == "1" or len(names.all) == 2):
+            raise InputError(f"{self.origin} is ambiguous: choose among {listed([best, *ties])} with --bag.")
+        return best
+
+
+def _roles(side: SideTable, source: Source, options: Options) -> Roles:
+    names = Names(side.table.column_names, side.origin)
+    key = side.key(names)
+    taken = {key, *names.find(options.ignore, "--ignore", needed=False)}
+    labels = names.find(options.label, "--label", needed=source.labels is None)
+    group = names.one(options.group, "--group", needed=source.groups is None)
+    taken |= {group, *labels}
+    if options.group is None:
+        group = names.usual(GROUP, "--group", taken)
+    if options.label is None and not options.max_label:
+        usual = names.usual(LABEL, "--label", taken)
+        rest = [usual] if usual else [name for name in names.all if name not in {*taken, group}]
+        rest = [name for name in rest if not is_usual(name, BAG, GROUP)]
+        if len(rest) == 1 and (usual or source.labels is None or group is None):
+            labels = rest
+        elif rest and (source.labels is None or group is None):
+            raise InputError(
+                f"{side.origin} is ambiguous: choose the label among {listed(rest, 12)} with --label."
+            )
+    return Roles(key, labels, group)
+
+
+def _ids_of(source: Source) -> Any:
+    ids = pa.array(np.arange(len(source.sizes))) if source.ids is None else as_arrow(source.ids)
+    return ids.cast(pa.large_string())
+
+
+def _refuse_strangers(side: SideTable, key: str, positions: Any, source: Source) -> None:
+    if positions.null_count and not side.options.extra_labels:
+        at = pc.index(positions.is_null(), True).as_py()
+        more = f", nor for {positions.null_count - 1:,} more rows" if positions.null_count > 1 else ""
+        raise InputError(
+            f"{side.origin}, {'line' if side.decimal else 'row'} {side.places[at]}: {source.name} has no bag "
+            f"{side.table[key][at].as_py()!r}{more}. Add the bag, or pass --extra-labels to ignore such rows."
+        )
+
+
+def _with_gaps(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """``values[rows]``, with NaN or None where `rows` is -1."""
+    if (rows >= 0).all():
+        return values[rows]
+    chosen = values[rows].astype(object if values.dtype.kind == "O" else np.float64)
+    chosen[rows < 0] = None if values.dtype.kind == "O" else np.nan
+    return chosen
+
+
+def join_labels(source: Source, options: Options) -> None:
+    """Give `source` the labels and groups of the table ``options.labels``. Only its ids and name are used."""
+    ids = _ids_of(source)
+    side = SideTable(options.labels, ids, options, "--labels")
+    roles = _roles(side, source, options)
+    key = str(roles.bag)
+    positions = side.positions(side.table[key])
+    _refuse_strangers(side, key, positions, source)
+    known = positions.is_valid().to_numpy(zero_copy_only=False)
+    table = side.table.set_column(side.table.column_names.index(key), key, ids.take(positions)).filter(known)
+    grouper = Grouper(roles, side.origin, side.decimal)
+    grouper.add(find_runs(table, roles, side.places[known]))
+    grouper.finish()
+    keys = grouper.bags.keys
+    rows = pc.index_in(ids, keys[key].combine_chunks()).fill_null(-1).to_numpy()
+    labels, label_names = read_labels(keys, roles.labels, options, side.decimal, side.origin)
+    if labels is not None:
+        source.labels, source.label_names = _with_gaps(labels, rows), label_names
+    if roles.group is not None:
+        source.groups = _with_gaps(as_array(keys[roles.group].cast(pa.large_string())), rows)
+
+    def refuse(missing: np.ndarray, what: str, remedy: str) -> None:
+        if (missing := missing & (source.sizes > 0)).any():
+            at = int(missing.argmax())
+            place = f", {grouper.where(grouper.bags.places[rows[at]])}," if rows[at] >= 0 else ""
+            others = listed(ids.filter(missing)[:100].to_pylist()[1:], 3)
+            more = (
+                f", nor for {missing.sum() - 1:,} more ({others.partition(' and ')[0]})"
+                if missing.sum() > 1
+                else ""
+            )
+            raise InputError(
+                f"{side.origin}{place} has no {what} for bag {ids[at].as_py()!r}{more}. {remedy}"
+            )
+
+    unlabelled = np.zeros(len(ids), bool) if source.labels is None else is_missing(source.labels)
+    if options.unlabelled == "error":
+        refuse(unlabelled, "label", "Add it, or pass --unlabelled keep or --unlabelled skip.")
+    if roles.group is not None and source.groups is not None:
+        ungrouped = is_missing(source.groups)
+        refuse(ungrouped & (rows >= 0) & ~unlabelled, "group", f"Add it, or pass --ignore {roles.group!r}.")
+        # A bag that the table says nothing about stands alone.
+        source.groups[ungrouped] = [f"bag {name}" for name in ids.filter(ungrouped).to_pylist()]
+    source.notes = [*source.notes, roles.describe(side.origin)]
+
+
+class _WithInstanceLabels(WrappedSource):
+    def __init__(self, inner: Source, labels: np.ndarray) -> None:
+        super().__init__(inner)
+        self._labels = PackedSource(labels[:, None], inner.sizes, {"instance_label": labels})
+        self.instance_columns = tuple(dict.fromkeys([*inner.instance_columns, "instance_label"]))
+
+    def column_reader(self, name: str, index: np.ndarray) -> Reader:
+        return (self._labels if name == "instance_label" else self.inner).column_reader(name, index)
+
+
+def join_instance_labels(source: Source, options: Options) -> Source:
+    """Add the column ``instance_label`` from a table of bag ids and labels, in the order of each bag's rows."""
+    ids = _ids_of(source)
+    side = SideTable(options.instance_labels, ids, options, "--instance-labels")
+    names = Names(side.table.column_names, side.origin)
+    key = side.key(names)
+    rest = [name for name in names.all if name != key]
+    column = rest[0] if len(rest) == 1 else names.usual((*INSTANCE_LABEL, *LABEL), "--instance-labels", [key])
+    if column is None:
+        raise InputError(f"{side.origin} needs a column of bag ids and one named instance_label.")
+    positions = side.positions(side.table[key])
+    _refuse_strangers(side, key, positions, source)
+    owners = positions.fill_null(-1).to_numpy()
+    counts = np.bincount(owners[owners >= 0], minlength=len(ids))
+    if (counts != source.sizes).any():
+        at = int((counts != source.sizes).argmax())
+        raise InputError(
+            f"{side.origin} has {counts[at]} labels for bag {ids[at].as_py()!r}, which has {source.sizes[at]} "
+            "instances. Give each instance a row."
+        )
+    cells, codes = distinct_cells(side.table[column].cast(pa.large_string()))
+    labels = typed(cells, side.decimal or ".")
+    labels = np.array([label or "" for label in labels]) if labels.dtype.kind == "O" else labels
+    source.notes = [*source.notes, f"{side.origin}: bag = {key!r}; instance_label = {column!r}"]
+    return _WithInstanceLabels(source, labels[codes][np.argsort(owners, kind="stable")][(owners < 0).sum() :])

@@ -1,0 +1,163 @@
+"""From columns with a cell a bag to ids, labels and groups."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from scalemil.errors import InputError
+from scalemil.io.readers.options import Options
+
+MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>"})
+_TRUTHS = {"true": True, "false": False}
+# A leading zero, as in 007, marks a code and not a number.
+_NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_IDS_AT_ONCE = 2**16
+
+
+def is_text(kind: Any) -> bool:
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind)
+
+
+def is_list(kind: Any) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+
+
+def is_number(kind: Any) -> bool:
+    tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
+    return any(test(kind) for test in tests)
+
+
+def as_text(column: Any) -> np.ndarray:
+    """An Arrow column as compact NumPy text, with no Python string kept for each cell."""
+    text = np.empty(len(column), np.dtypes.StringDType())
+    for start in range(0, len(column), _IDS_AT_ONCE):
+        text[start : start + _IDS_AT_ONCE] = column[start : start + _IDS_AT_ONCE].to_numpy(
+            zero_copy_only=False
+        )
+    return text
+
+
+def cell_value(cell: Any, decimal: str = ".") -> Any:
+    """What a label in a text file stands for: None, a truth value, a number, or itself."""
+    if not isinstance(cell, str):
+        return None if cell != cell else cell
+    if cell.lower() in MISSING:
+        return None
+    spelled = cell.replace(decimal, ".").replace("−", "-")
+    if _NUMBER.fullmatch(spelled) and np.isfinite(number := float(spelled)):
+        if spelled.lstrip("+-").isdigit():
+            return int(spelled) if abs(number) < 2**63 else cell
+        return int(number) if number.is_integer() and abs(number) < 2**53 else number
+    return _TRUTHS.get(cell.lower(), cell)
+
+
+def distinct_cells(column: Any) -> tuple[list[Any], np.ndarray]:
+    """The distinct cells, and for each row which it is."""
+    column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    encoded = pc.dictionary_encode(column, null_encoding="encode")
+    return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+
+
+def typed(cells: Sequence[Any], decimal: str = ".") -> np.ndarray:
+    """Numbers or truth values if all cells are such, and otherwise text. Gaps are NaN or None."""
+    values = [cell_value(cell, decimal) for cell in cells]
+    kinds = set(map(type, values))
+    if kinds in ({int}, {bool}):
+        return np.array(values)
+    if kinds <= {int, float, type(None)} or kinds == {bool, type(None)}:
+        return np.array(values, np.float64)
+    return np.array(
+        [None if value is None else cell for cell, value in zip(cells, values, strict=True)], object
+    )
+
+
+def as_array(column: Any) -> np.ndarray:
+    """A column that has its own type, as NumPy."""
+    if not is_number(column.type):
+        cells, codes = distinct_cells(column.cast(pa.large_string()))
+        return np.array([cell or None for cell in cells], object)[codes]
+    if column.null_count or pa.types.is_decimal(column.type):
+        column = column.cast(pa.float64(), safe=False)
+    return column.to_numpy(zero_copy_only=False)
+
+
+def label_matrix(sets: Sequence[Sequence[Any] | None]) -> tuple[np.ndarray, list[Any]]:
+    """A row of 0 and 1 for each set, or of NaN for None, and the label that each column stands for."""
+    names = sorted({label for labels in sets for label in labels or ()})
+    place = {name: at for at, name in enumerate(names)}
+    matrix = np.zeros((len(sets), len(names)), np.float32 if None in sets else np.int8)
+    for row, labels in zip(matrix, sets, strict=True):
+        if labels is None:
+            row[:] = np.nan
+        else:
+            row[[place[label] for label in labels]] = 1
+    return matrix, names
+
+
+def _separator(cells: list[Any]) -> str | None:
+    """``a;b`` is a set of labels if ``a`` or ``b`` also stands in another cell."""
+    for mark in ";|,":
+        parts = [part.strip() for cell in cells if cell for part in set(cell.split(mark))]
+        if len(set(parts)) < len(parts) and (mark != "," or set(cells) & set(parts)):
+            return mark
+    return None
+
+
+def _sets_in_cells(cells: list[Any], mark: str) -> tuple[np.ndarray, list[Any]]:
+    # An empty cell is the empty set; NA and its like mean that the labels are unknown.
+    unknown = [cell is None or (cell and cell.lower() in MISSING) for cell in cells]
+    sets = [
+        [] if gap else [part.strip() for part in cell.split(mark) if part.strip()]
+        for cell, gap in zip(cells, unknown, strict=True)
+    ]
+    words = sorted(set().union(*sets))
+    values = typed(words)
+    meaning = dict(zip(words, values.tolist() if values.dtype.kind == "i" else words, strict=True))
+    return label_matrix(
+        [None if gap else [meaning[word] for word in parts] for parts, gap in zip(sets, unknown, strict=True)]
+    )
+
+
+def _one_column(column: Any, options: Options, decimal: str | None, title: str) -> tuple[np.ndarray, Any]:
+    if is_list(column.type):
+        if pa.types.is_floating(column.type.value_type):
+            raise InputError(f"{title} holds lists of real numbers. Give each target a column of its own.")
+        return label_matrix(column.to_pylist())
+    if not is_text(column.type) or options.raw_labels:
+        return as_array(column), None
+    cells, codes = distinct_cells(column)
+    values = np.array([cell or None for cell in cells], object) if decimal is None else typed(cells, decimal)
+    if mark := options.label_separator or (_separator(cells) if values.dtype.kind == "O" else None):
+        matrix, names = _sets_in_cells(cells, mark)
+        return matrix[codes], names
+    if decimal is not None and values.dtype.kind == "O":
+        spellings: dict[str, str] = {}
+        for word in filter(None, values):
+            if (other := spellings.setdefault(word.casefold(), word)) != word:
+                raise InputError(
+                    f"{title} has both {other!r} and {word!r}. Spell them alike, "
+                    "or pass --raw-labels if they are different classes."
+                )
+    return values[codes], None
+
+
+def read_labels(
+    table: Any, names: Sequence[str], options: Options, decimal: str | None, origin: str
+) -> tuple[np.ndarray | None, list[Any] | None]:
+    """Labels, and the names of their columns if they are a matrix.
+
+    `decimal` is the decimal mark of a text file, whose cells have no type of their own; otherwise None.
+    """
+    parts = [_one_column(table[name], options, decimal, f"Column {name!r} of {origin}") for name in names]
+    if len(parts) < 2:
+        return parts[0] if parts else (None, None)
+    for name, (values, _) in zip(names, parts, strict=True):
+        if values.dtype.kind == "O" or values.ndim > 1:
+            raise InputError(
+                f"With several label columns each must hold numbers, but {name!r} of {origin} does not."
+            )
+    return np.column_stack([values for values, _ in parts]), list(names)

@@ -1,0 +1,112 @@
+"""Layouts with one value a line: a folder of three files, and the listing of the real-valued benchmarks."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from scalemil.bags.source import PackedSource, Source
+from scalemil.engine import budget
+from scalemil.errors import InputError
+from scalemil.io.readers.arrays import group_matrix
+from scalemil.io.readers.delimited import parse_number
+from scalemil.io.readers.dialect import sniff, split_lines
+from scalemil.io.readers.options import Options, check_width
+from scalemil.io.readers.text import TextFile, inner_suffix
+
+_DIMENSIONS = re.compile(r"\s*#\s*number of dimensions", re.IGNORECASE)
+
+
+def _numbers(cells: list[str], decimal: str, file: TextFile, line: int) -> np.ndarray:
+    values = np.empty(len(cells))
+    for at, cell in enumerate(cells):
+        try:
+            values[at] = parse_number(cell, decimal)
+        except ValueError:
+            raise InputError(
+                f"{file.name}, line {line}: {cell[:60]!r} is not a number. Correct it."
+            ) from None
+    return values
+
+
+def _require_room(file: TextFile) -> None:
+    budget.require(
+        8 * (file.size or 4 * file.path.stat().st_size), f"Reading {file.name}", "use a long table"
+    )
+
+
+def is_value_listing(file: TextFile) -> bool:
+    return any(map(_DIMENSIONS.match, file.head[:20]))
+
+
+def read_value_listing(file: TextFile) -> Source:
+    """The numbers of features and of bags; then for each bag its size, its instances in turn, and its label."""
+    _require_room(file)
+    lines = [(number, line.strip()) for number, line in file.lines() if line.strip()[:1] not in ("", "#")]
+    values = np.array([_numbers([cell], ".", file, number)[0] for number, cell in lines])
+
+    def count(at: int, what: str) -> int:
+        if at >= len(values) or not 0 <= values[at] <= len(values) or values[at] % 1:
+            place = f"line {lines[at][0]}" if at < len(values) else "at its end"
+            raise InputError(f"{file.name}, {place}: expected {what}. Is a value missing or extra before?")
+        return int(values[at])
+
+    width, at = count(0, "the number of features"), 2
+    check_width(file.name, width)
+    bags, labels = [], []
+    for number in range(count(1, "the number of bags")):
+        stop = at + 1 + width * count(at, f"the size of bag {number}")
+        if stop >= len(values):
+            raise InputError(f"{file.name} ends inside bag {number}. Is the file whole?")
+        bags.append(values[at + 1 : stop].reshape(-1, width))
+        labels.append(values[stop])
+        at = stop + 1
+    if at < len(values) or not bags:
+        raise InputError(f"{file.name} does not end after the {len(bags)} bags that it announces.")
+    source = PackedSource(np.concatenate(bags), np.array([len(bag) for bag in bags]))
+    source.name, source.labels = file.name, np.array(labels)
+    source.notes = [f"{file.name}: a value a line, instance by instance; label = the value after each bag"]
+    return source
+
+
+def _matrix(file: TextFile, options: Options) -> np.ndarray:
+    _require_room(file)
+    dialect = sniff(file, options)
+    rows: list[np.ndarray] = []
+    for before, cells in split_lines((line for _, line in file.lines(dialect.skip)), dialect.delimiter):
+        line = dialect.skip + before + 1
+        if any(cells):
+            rows.append(_numbers(cells if cells[-1] else cells[:-1], dialect.decimal, file, line))
+            if len(rows[-1]) != len(rows[0]):
+                raise InputError(
+                    f"{file.name}, line {line}: {len(rows[-1])} values, but {len(rows[0])} before."
+                )
+    return np.array(rows)
+
+
+def read_three_files(folder: Path, options: Options) -> Source | None:
+    """A matrix with a column or a row an instance, and two files with a bag id and a label for each."""
+    paths = [path for path in sorted(folder.iterdir()) if inner_suffix(path) in (".csv", ".tsv", ".txt")]
+    files = [TextFile(path, options.encoding) for path in paths if not path.name.startswith(".")]
+    if len(files) != 3:
+        return None
+    wide = [file for file in files if any(re.search(r"\S[\s,;]+\S", line) for line in file.head)]
+    if len(wide) != 1:
+        return None
+    columns = {
+        file.path.name: [cell for _, line in file.lines() if (cell := line.strip().strip('"'))]
+        for file in files
+        if file is not wide[0]
+    }
+    # There are more bags than classes; if not, the names must tell.
+    bag, label = sorted(columns, key=lambda name: (-len(set(columns[name])), "label" in name.lower()))
+    values = _matrix(wide[0], options)
+    transposed = values.shape[1] == len(columns[bag])
+    keys = {bag: columns[bag]} | ({} if options.label is False else {label: columns[label]})
+    lines = np.arange(1, len(columns[bag]) + 1)
+    source = group_matrix(
+        values.T if transposed else values, keys, options, str(folder), decimal=".", lines=lines
+    )
+    layout = "column" if transposed else "row"
+    source.notes = [f"{source.notes[0]}; features = {wide[0].path.name!r}, with a {layout} an instance"]
+    return source

@@ -1,0 +1,59 @@
+"""Features in another number type than their source's."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from scalemil.bags.source import Reader, Source
+from scalemil.errors import InputError
+
+_SHARED = (
+    "sizes", "n_features", "name", "in_memory", "checked", "cuts", "feature_names", "label_names", "notes",
+    "instance_columns", "ids", "labels", "groups",
+)  # fmt: skip
+
+
+def narrow(values: np.ndarray, dtype: Any, origin: str) -> np.ndarray:
+    """Floats may round. A value that would overflow, or lose its fraction, is an error."""
+    if dtype is None or values.dtype == dtype:
+        return values
+    with np.errstate(over="ignore", invalid="ignore"):
+        result = values.astype(dtype)
+    lost = np.isinf(result) if result.dtype.kind == "f" else result != values
+    if lost.any() and (result.dtype.kind != "f" or (lost := lost & np.isfinite(values)).any()):
+        raise InputError(
+            f"{origin} has the value {values[lost][0]}, which {dtype} cannot hold. Widen --dtype."
+        )
+    return result
+
+
+def _read_narrowed(read: Reader, dtype: np.dtype, origin: str) -> np.ndarray:
+    return narrow(read(), dtype, origin)
+
+
+class WrappedSource(Source):
+    """Another source in all respects, for a subclass to change one."""
+
+    def __init__(self, inner: Source) -> None:
+        self.inner, self.dtype, self.read_overhead = inner, inner.dtype, inner.read_overhead
+        for name in _SHARED:
+            setattr(self, name, getattr(inner, name))
+
+    def reader(self, index: np.ndarray) -> Reader:
+        return self.inner.reader(index)
+
+    def column_reader(self, name: str, index: np.ndarray) -> Reader:
+        return self.inner.column_reader(name, index)
+
+
+class NarrowedSource(WrappedSource):
+    def __init__(self, inner: Source, dtype: np.dtype) -> None:
+        super().__init__(inner)
+        self.dtype = dtype
+        # A block is first read in the inner type.
+        wide = max(int(inner.sizes.max()) * inner.n_features, 8 * 2**20 // dtype.itemsize)
+        self.read_overhead += wide * (inner.dtype.itemsize + 1)
+
+    def reader(self, index: np.ndarray) -> Reader:
+        return partial(_read_narrowed, self.inner.reader(index), self.dtype, self.name)

@@ -1,0 +1,245 @@
+"""Parquet files and folders, with a row an instance or a row a bag.
+
+Opening reads only the id, label and group columns. If each bag's rows lie together, features are then read
+in place; otherwise they are spooled.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from scalemil.bags.source import Reader, Source
+from scalemil.engine.progress import progress_bar
+from scalemil.errors import InputError, StoreError
+from scalemil.io.locations import Location
+from scalemil.io.readers.grouping import Grouper, find_runs
+from scalemil.io.readers.options import Options, check_width, listed
+from scalemil.io.readers.roles import BAG, is_usual, natural_order
+from scalemil.io.readers.row_groups import SIZE_COLUMN, File, RangeReader, RowGroup
+from scalemil.io.readers.spool import merge_ranges
+from scalemil.io.readers.tables import (
+    BATCH_BYTES,
+    common_type,
+    depth_and_leaf,
+    instance_rows,
+    list_lengths,
+    refuse_hidden_label,
+    spool_pieces,
+    table_roles,
+    to_matrix,
+    to_piece,
+)
+
+SUFFIXES = (".parquet", ".pq", ".parq")
+FORMAT_VERSION = 1
+METADATA_KEY = b"scalemil"
+# A row group can only be decoded from its start, so each further block of one costs more.
+_BLOCK_BYTES = 128 * 2**20
+_LARGEST_GROUP_IN_PLACE = 4 * _BLOCK_BYTES + 2**26
+_KEYS_A_BATCH = 2**17
+
+
+class ParquetSource(Source):
+    def __init__(self, table: "_Table", sizes: np.ndarray) -> None:
+        self._table, self.sizes = table, sizes
+        self.n_features, self.dtype = table.n_features, table.dtype
+        self.instance_columns = tuple(table.roles.columns)
+        self.read_overhead = 8 * BATCH_BYTES + 2**17 * len(table.roles.features)
+        self._firsts = np.array([group.first for group in table.groups])
+        self._rows = np.arange(len(sizes) + 1) if table.row_a_bag else self.offsets
+        step = max(1, _BLOCK_BYTES // table.row_bytes)
+        starts = [
+            row for group in table.groups for row in range(group.first, group.first + group.n_rows, step)
+        ]
+        self.cuts = np.unique(self._rows.searchsorted(starts))
+
+    def reader(self, index: np.ndarray) -> Reader:
+        like = ((int(self.sizes[index].sum()), self.n_features), self.dtype)
+        return self._reader(self._table.roles.features, index, like)
+
+    def column_reader(self, name: str, index: np.ndarray) -> Reader:
+        return self._reader(self._table.roles.columns[name], index, None)
+
+    def _reader(self, names: list[str], index: np.ndarray, like: Any) -> Reader:
+        starts, sizes = merge_ranges(self._rows[index], self._rows[index + 1] - self._rows[index])
+        first, last = self._firsts.searchsorted([starts[0], starts[-1] + sizes[-1] - 1], side="right") - 1
+        table = self._table
+        return RangeReader(
+            table.groups[first : last + 1], starts, sizes, names, table.height, table.row_a_bag, like
+        )
+
+
+def parquet_files(folder: Location) -> list[Location]:
+    """The data files under a folder, with ``part.10`` after ``part.9``."""
+    with folder.reaching():
+        paths = [path[len(folder.path) :].lstrip("/") for path in folder.fs.find(folder.path)]
+    shown = [path for path in paths if not any(part.startswith((".", "_")) for part in path.split("/"))]
+    return [folder / path for path in sorted(shown, key=natural_order) if path.lower().endswith(SUFFIXES)]
+
+
+class _Table:
+    """All files as one table, with the roles of its columns."""
+
+    def __init__(self, root: Location, locations: list[Location], options: Options) -> None:
+        self.origin = str(root)
+        self.groups: list[RowGroup] = []
+        files = [File(place, str(place.stamp()), _partitions(root, place)) for place in locations]
+        schemas, n_rows, n_bytes = [], 0, 0
+        for file in files:
+            with file.opened() as parquet:
+                schemas.append(parquet.schema_arrow)
+                footer = parquet.metadata
+            for number in range(footer.num_row_groups):
+                if height := footer.row_group(number).num_rows:
+                    self.groups.append(RowGroup(file, number, n_rows, height))
+                    n_rows, n_bytes = n_rows + height, n_bytes + footer.row_group(number).total_byte_size
+            if different := sorted(set(schemas[0].names) ^ set(schemas[-1].names)):
+                raise InputError(
+                    f"{file.location} and {files[0].location} differ in the columns {listed(different)}."
+                )
+        if not n_rows:
+            raise InputError(f"{root} has no rows of data.")
+        self.record = _record(schemas[0], self.origin)
+        self.options = _as_written(options, self.record)
+        schema = schemas[0]
+        names = [name for name, _ in files[0].constants if name not in schema.names]
+        self.file_a_bag = root != locations[0] and options.bag is None and not _has_bags(schema, names)
+        for name in names + ["bag"] * self.file_a_bag:
+            schema = schema.append(pa.field(name, pa.string()))
+        self.groups = [self._with_constants(group, names) for group in self.groups]
+        self.numbered_apart = len(files) > 1 and self.record.get("ids") is False
+        self.partitions = names
+        self.roles, self.row_a_bag = table_roles(schema, self.options, self.origin)
+        stored = [name for name in self.roles.features if name not in names]
+        self.dtype = common_type(each.field(name).type for each in schemas for name in stored)
+        self.n_rows, self.n_features = n_rows, self._width()
+        # Dictionaries and run lengths make a file understate what its rows take in memory.
+        self.row_bytes = max(n_bytes // n_rows, self.n_features * self.dtype.itemsize)
+        self.height = max(1 if self.row_a_bag else 256, BATCH_BYTES // self.row_bytes)
+
+    def _with_constants(self, group: RowGroup, names: list[str]) -> RowGroup:
+        file, given = group.file, dict(group.file.constants)
+        constants = [(name, given.get(name)) for name in names]
+        constants += [("bag", file.location.name.rpartition(".")[0])] * self.file_a_bag
+        return replace(group, file=replace(file, constants=tuple(constants)))
+
+    def _width(self) -> int:
+        for group in self.groups:
+            for _, table in group.tables(self.roles.features, 1):
+                if len(rows := instance_rows(table, self.roles.features, self.row_a_bag, self.origin)):
+                    check_width(self.origin, width := to_matrix(rows, self.dtype, self.origin).shape[1])
+                    return width
+        raise InputError(f"Every bag of {self.origin} is empty.")
+
+    def where(self, row: int) -> str:
+        group = next(group for group in self.groups if group.first + group.n_rows > row)
+        start = next(other.first for other in self.groups if other.file == group.file)
+        file = "" if str(group.file.location) == self.origin else f" of {group.file.location}"
+        return f"row {row - start}{file} (counted from 0)"
+
+    def scan(self, names: list[str], height: int, title: str) -> Iterator[tuple[int, Any]]:
+        with progress_bar(title, self.n_rows, "rows") as advance:
+            for group in self.groups:
+                for first, table in group.tables(list(dict.fromkeys(names)), height):
+                    if self.numbered_apart:
+                        # Each file numbers its bags from 0.
+                        file = group.file.location.shown.removeprefix(self.origin).lstrip("/")
+                        ids = pc.binary_join_element_wise(file, table["bag"].cast(pa.string()), "/")
+                        table = table.set_column(table.column_names.index("bag"), "bag", ids)
+                    yield first, table
+                    advance(len(table))
+
+
+def _partitions(root: Location, file: Location) -> tuple[tuple[str, str | None], ...]:
+    pairs = [
+        unquote(part).partition("=") for part in file.path[len(root.path) :].split("/")[:-1] if "=" in part
+    ]
+    return tuple((name, None if value == "__HIVE_DEFAULT_PARTITION__" else value) for name, _, value in pairs)
+
+
+def _has_bags(schema: Any, partitions: list[str]) -> bool:
+    nested = any(depth_and_leaf(kind)[0] == 2 for kind in schema.types)
+    return nested or any(is_usual(name, BAG) for name in schema.names + partitions)
+
+
+def _record(schema: Any, origin: str) -> dict[str, Any]:
+    """What `write_parquet` noted about the file, if its columns are still those."""
+    record = json.loads((schema.metadata or {}).get(METADATA_KEY, "{}"))
+    if record.get("format", 0) > FORMAT_VERSION:
+        raise StoreError(f"{origin} was written by a newer scalemil. Upgrade to read it.")
+    named = [name for role in ("label", "keep", "features") for name in record.get(role, ())]
+    return record if {"bag", *named} <= set(schema.names) else {}
+
+
+def _as_written(options: Options, record: dict[str, Any]) -> Options:
+    if not record:
+        return options
+    written = {"bag": "bag", **{role: record[role] for role in ("label", "keep", "features", "group")}}
+    given = {role: value for role, value in written.items() if getattr(options, role) is None}
+    return replace(options, **given, raw_labels=options.label_separator is None, unlabelled="keep")
+
+
+def _index(table: _Table, grouper: Grouper) -> None:
+    roles = table.roles
+    counted = table.record.get("layout") == "bags"
+    sizes = [SIZE_COLUMN if counted else roles.features[0]] if table.row_a_bag else []
+    height = table.height if sizes and not counted else _KEYS_A_BATCH
+    for first, keys in table.scan(roles.keys + sizes, height, "Indexing"):
+        lengths = (
+            (keys[SIZE_COLUMN].to_numpy() if counted else list_lengths(keys[sizes[0]])) if sizes else None
+        )
+        grouper.add(find_runs(keys, roles, np.arange(first, first + len(keys)), lengths))
+        if grouper.scattered:
+            return
+
+
+def read_parquet(root: Location, files: list[Location], options: Options) -> Source:
+    table = _Table(root, files, options)
+    roles, options = table.roles, table.options
+    # Labels in a path are text that may stand for numbers.
+    decimal = "." if set(roles.labels) & set(table.partitions) else None
+    new_grouper = partial(Grouper, roles, table.origin, decimal, where=table.where, row_a_bag=table.row_a_bag)
+    grouper = new_grouper()
+    oversized = max(group.n_rows for group in table.groups) * table.row_bytes > _LARGEST_GROUP_IN_PLACE
+    if not oversized:
+        _index(table, grouper)
+        sizes = grouper.finish()
+    source: Source
+    if oversized or grouper.scattered:
+        batches = table.scan(roles.keys + roles.per_instance, table.height, "Regrouping")
+        pieces = (
+            to_piece(rows, roles, table.row_a_bag, table.dtype, table.origin, first)
+            for first, rows in batches
+        )
+        source = spool_pieces(pieces, new_grouper(), options)
+        reason = (
+            "its row groups are too large to read in place" if oversized else "its bags' rows are scattered"
+        )
+        source.notes = [
+            *source.notes,
+            f"{root}: copied for this run, as {reason}; convert it to do so only once",
+        ]
+    else:
+        source = ParquetSource(table, sizes)
+        grouper.describe(source, options)
+        source.feature_names = roles.features if len(roles.features) == source.n_features else None
+    if record := table.record:
+        if roles.features == record["features"]:
+            source.feature_names = record["feature_names"]
+        if roles.labels == record["label"] and record["label_names"]:
+            source.label_names = record["label_names"]
+        if roles.labels == record["label"] and record["label_matrix"] and source.labels is not None:
+            source.labels = source.labels.reshape(len(source.sizes), -1)
+        if roles.bag == "bag" and not record["ids"] and source.ids is not None:
+            source.ids = (
+                None if np.array_equal(source.ids, np.arange(len(source.ids)).astype(str)) else source.ids
+            )
+    refuse_hidden_label(source, options)
+    return source

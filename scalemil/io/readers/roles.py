@@ -1,0 +1,211 @@
+"""Which column of a table is the bag's id, its label, its group, or a feature."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Any
+
+from scalemil.errors import InputError
+from scalemil.io.readers.options import Options, listed
+
+# Each role has tiers of usual names, as `plain` spells them. The first tier with a match decides.
+_SUFFIX = "(_?(id|name|no|nr|number|index))?"
+BAG = (f"bag{_SUFFIX}|bag_ids|.*_bag_id", f"(slide|molecule|wsi){_SUFFIX}")
+LABEL = ("bag_?(class_?)?(labels?|class|target)", "labels?|class|class_?label|target|y")
+GROUP = ("groups?|group_?id", f"(patient|subject|donor){_SUFFIX}", "case(_?(id|name|no|nr|number))?")
+INSTANCE_LABEL = ("inst(ance)?_?(class_?)?(labels?|class)",)
+FEATURES = ("features|feats|instances|embeddings?|vector|x",)
+_COORDS = re.compile("coords?(_?[0-2xyz])?|[xyz]_coord")
+_BOOKKEEPING = re.compile(
+    f"|id|.*_(id|idx)|idx|index|row|name|unnamed_.*|index_level_.*|(inst|instance|conformation|tile|patch){_SUFFIX}"
+    "|file_?name|path|split|fold|.*_label|label_.*"
+)
+
+
+def plain(name: str) -> str:
+    """``bagID``, ``Bag ID`` and ``bag_id`` are one name."""
+    return "_".join(re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+
+def is_usual(name: str, *roles: Sequence[str]) -> bool:
+    return any(re.fullmatch(tier, plain(name)) for role in roles for tier in role)
+
+
+def natural_order(name: str) -> tuple[list[Any], str]:
+    """A sort key that puts ``part.10`` after ``part.9``."""
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split("([0-9]+)", name))], name
+
+
+class Names:
+    """The names of a table's columns, to be found as a user would give them."""
+
+    def __init__(self, names: Sequence[str], origin: str) -> None:
+        self.all, self.origin = list(names), origin
+        self.plain = {name: plain(name) for name in names}
+        if len(self.plain) < len(names):
+            twice = Counter(names).most_common(1)[0][0]
+            raise InputError(f"{origin} has more than one column named {twice!r}. Rename one.")
+
+    def match(self, wanted: Any) -> list[str]:
+        """By name, by name in another spelling, by number from 1 (or from -1 at the end), or by pattern."""
+        text = str(wanted)
+        if text in self.plain:
+            return [text]
+        if re.fullmatch(r"-?[1-9]\d*", text):
+            number = int(text)
+            return [self.all[number - (number > 0)]] if abs(number) <= len(self.all) else []
+        if "*" in text or "?" in text:
+            return [name for name in self.all if fnmatchcase(name.lower(), text.lower())]
+        squeezed = plain(text).replace("_", "")
+        return [name for name, spelled in self.plain.items() if spelled.replace("_", "") == squeezed]
+
+    def find(self, wanted: Any, option: str, *, needed: bool = True) -> list[str]:
+        """The columns for an option: one, a list, or several with commas between."""
+        if wanted is None or wanted is False:
+            return []
+        if isinstance(wanted, str):
+            wanted = [wanted] if wanted in self.plain else [part.strip() for part in wanted.split(",")]
+        found: list[str] = []
+        for item in wanted if isinstance(wanted, Collection) else [wanted]:
+            matches = self.match(item)
+            if needed and not matches:
+                raise InputError(
+                    f"{self.origin} has no column {item!r} for {option}. It has {listed(self.all, 12)}."
+                )
+            found += matches
+        return list(dict.fromkeys(found))
+
+    def one(self, wanted: Any, option: str, *, needed: bool = True) -> str | None:
+        found = self.find(wanted, option, needed=needed)
+        if len(found) > 1:
+            raise InputError(f"{option} takes one column of {self.origin}, not {listed(found)}.")
+        return found[0] if found else None
+
+    def usual(self, role: Sequence[str], option: str, taken: Collection[str | None]) -> str | None:
+        """The column that has a role's usual name."""
+        for tier in map(re.compile, role):
+            found = [
+                name for name, spelled in self.plain.items() if tier.fullmatch(spelled) and name not in taken
+            ]
+            if len(found) > 1:
+                raise InputError(f"{self.origin} is ambiguous: choose among {listed(found)} with {option}.")
+            if found:
+                return found[0]
+        return None
+
+
+@dataclass
+class Roles:
+    bag: str | None
+    labels: list[str]
+    group: str | None
+    features: list[str] = field(default_factory=list)
+    #: For each per-instance array, the columns that make it up.
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    left_out: list[str] = field(default_factory=list)
+
+    @property
+    def keys(self) -> list[str]:
+        """The columns that describe a bag."""
+        return list(dict.fromkeys(name for name in (self.bag, *self.labels, self.group) if name is not None))
+
+    @property
+    def per_instance(self) -> list[str]:
+        """The columns that describe an instance."""
+        return list(
+            dict.fromkeys(self.features + [name for parts in self.columns.values() for name in parts])
+        )
+
+    def describe(self, origin: str) -> str:
+        taken = {"bag": [self.bag], "label": self.labels, "group": [self.group], **self.columns}
+        parts = [f"{role} = {listed(names)}" for role, names in taken.items() if names and names != [None]]
+        if len(self.features) > 3:
+            parts.append(
+                f"features = {len(self.features):,} columns, {self.features[0]!r} to {self.features[-1]!r}"
+            )
+        elif self.features:
+            parts.append(f"features = {listed(self.features)}")
+        if self.left_out:
+            parts.append(f"left out: {listed(self.left_out)}")
+        return f"{origin}: {'; '.join(parts)}"
+
+
+def assign_roles(
+    names: Names,
+    options: Options,
+    *,
+    lists: Sequence[str] = (),
+    needs_bag: bool = True,
+    features: bool = True,
+) -> Roles:
+    """Roles from the options, and then from usual names. `lists` are the columns of lists of numbers."""
+    # With a table of labels, --label and --group may mean its columns.
+    needed = options.labels is None
+    roles = Roles(
+        names.one(options.bag, "--bag"),
+        names.find(options.label, "--label", needed=needed),
+        names.one(options.group, "--group", needed=needed),
+        names.find(options.features, "--features") if features else [],
+        {name: [name] for name in names.find(options.keep, "--keep")},
+    )
+    for role, wanted in (("coords", options.coords), ("instance_label", options.instance_label)):
+        if found := names.find(wanted, f"--{role.replace('_', '-')}"):
+            roles.columns[role] = found
+    ignored = set(names.find(options.ignore, "--ignore", needed=needed))
+    if clash := [name for name in roles.keys if name in roles.features]:
+        raise InputError(
+            f"--features includes {listed(clash)} of {names.origin}, which is an id, label or group."
+        )
+    roles.features = [name for name in roles.features if name not in ignored]
+    taken = {*roles.keys, *roles.per_instance, *ignored}
+    spelled = {spelling: name for name, spelling in names.plain.items()}
+    # Beside x, y is a place and not a label.
+    place = [spelled[axis] for axis in "xyz" if axis in spelled and spelled[axis] not in lists]
+    place = place if len(place) > 1 and "x" in spelled and spelled["x"] in place else []
+    _usual_roles(roles, names, options, taken | set(place), needs_bag)
+    taken |= {*roles.keys, *roles.per_instance}
+    if "coords" not in roles.columns:
+        found = [name for name in names.all if name not in taken and _COORDS.fullmatch(names.plain[name])]
+        if found := found or ([name for name in place if name not in taken] if lists else []):
+            roles.columns["coords"] = found
+            taken.update(found)
+    if features and options.features is None:
+        roles.features = _remaining_features(
+            names, [name for name in lists if name not in taken], taken, place
+        )
+    if options.max_label and "instance_label" not in roles.columns:
+        roles.columns["instance_label"], roles.labels = roles.labels, []
+    roles.columns = {role: parts for role, parts in roles.columns.items() if parts}
+    used = {*roles.keys, *roles.per_instance}
+    roles.left_out = [name for name in names.all if name not in used] if features else []
+    return roles
+
+
+def _usual_roles(roles: Roles, names: Names, options: Options, taken: set[str], needs_bag: bool) -> None:
+    roles.bag = roles.bag or names.usual(BAG, "--bag", taken)
+    if roles.bag is None and needs_bag:
+        raise InputError(
+            f"Cannot tell which column of {names.origin} says what bag a row belongs to. "
+            f"Name it with --bag (bag=...). The columns are {listed(names.all, 12)}."
+        )
+    roles.bag = roles.bag or names.usual(("id", "name"), "--bag", taken)
+    others = {*taken, roles.bag}
+    if options.label is None and (label := names.usual(LABEL, "--label", others)):
+        roles.labels = [label]
+    if options.group is None:
+        roles.group = names.usual(GROUP, "--group", others)
+    if options.instance_label is None and (found := names.usual(INSTANCE_LABEL, "--instance-label", others)):
+        roles.columns["instance_label"] = [found]
+
+
+def _remaining_features(names: Names, lists: list[str], taken: set[str], place: list[str]) -> list[str]:
+    if len(lists) > 1:
+        if chosen := names.usual(FEATURES, "--features", set(names.all) - set(lists)):
+            return [chosen]
+        raise InputError(f"{names.origin} is ambiguous: choose among {listed(lists)} with --features.")
+    # What is named like an id or a label is a feature only if --features says so.
+    reserved = re.compile("|".join((*BAG, *LABEL, *GROUP, *INSTANCE_LABEL, _BOOKKEEPING.pattern)))
+    rest = [name for name in names.all if name not in taken]
+    return lists or [name for name in rest if name in place or not reserved.fullmatch(names.plain[name])]

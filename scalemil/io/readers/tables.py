@@ -1,0 +1,267 @@
+"""Arrow tables, with a row an instance or a row a bag, as bags. Text files and Parquet come through here."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from scalemil.bags.block import offsets_of
+from scalemil.bags.collection import Bags
+from scalemil.bags.source import Source
+from scalemil.engine import budget
+from scalemil.errors import InputError
+from scalemil.io.readers.grouping import Grouper, Runs, find_runs
+from scalemil.io.readers.labels import is_list, is_number, is_text
+from scalemil.io.readers.narrowing import narrow
+from scalemil.io.readers.options import Options, check_width, listed
+from scalemil.io.readers.roles import Names, Roles, assign_roles
+from scalemil.io.readers.spool import ROOM, InstanceColumn, Spool, SpooledSource, regroup
+
+BATCH_BYTES = 4 * 2**20
+_PROBES, _BAGS_A_PROBE = 8, 32
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some consecutive rows of a source."""
+
+    runs: Runs
+    values: np.ndarray
+    columns: dict[str, np.ndarray]
+
+
+def depth_and_leaf(kind: Any) -> tuple[int, Any]:
+    """How many lists deep a column's values lie, and their type."""
+    kind, depth = getattr(kind, "storage_type", kind), 0
+    while is_list(kind):
+        kind, depth = getattr(kind.value_type, "storage_type", kind.value_type), depth + 1
+    return depth, kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
+def common_type(kinds: Iterable[Any]) -> np.dtype:
+    """The NumPy type that holds the values of all these columns. Text is read as float64."""
+    leaves = {depth_and_leaf(kind)[1] for kind in set(kinds)}
+    exact = (
+        kind.to_pandas_dtype() if is_number(kind) and not pa.types.is_decimal(kind) else float
+        for kind in leaves
+    )
+    return np.result_type(*exact)
+
+
+def _whole(column: Any) -> Any:
+    column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    return getattr(column, "storage", column)
+
+
+def list_lengths(column: Any) -> np.ndarray:
+    return pc.list_value_length(_whole(column)).fill_null(0).to_numpy().astype(np.int64)
+
+
+def _numbers(column: Any, dtype: np.dtype, title: str, rows_before: int) -> np.ndarray:
+    """A column of numbers, or of equally long lists of them, as a matrix."""
+    column, n_rows, width = _whole(column), len(column), 1
+    if is_list(column.type):
+        lengths = list_lengths(column)
+        width = int(lengths[0]) if n_rows else 0
+        if (lengths != width).any():
+            at = int((lengths != width).argmax())
+            raise InputError(
+                f"{title} has {lengths[at]} values for instance {rows_before + at} but {width} for instance "
+                f"{rows_before} (counted from 0). Every instance needs the same features."
+            )
+        column = column.flatten()
+    if not is_number(column.type) or pa.types.is_decimal(column.type):
+        column = _parsed(column, title, rows_before, width)
+    if column.null_count and dtype.kind != "f":
+        at = rows_before + pc.index(column.is_null(), True).as_py() // width
+        raise InputError(f"{title} has no value in row {at} (counted from 0). Fill it in, or remove the row.")
+    return column.to_numpy(zero_copy_only=False).astype(dtype, copy=False).reshape(n_rows, width)
+
+
+def _parsed(column: Any, title: str, rows_before: int, width: int) -> Any:
+    try:
+        return column.cast(pa.float64())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        for at, cell in enumerate(column.to_pylist()):
+            try:
+                float(0 if cell is None else cell)
+            except (TypeError, ValueError):
+                raise InputError(
+                    f"{title} has {cell!r} in row {rows_before + at // width} (counted from 0), which is no "
+                    "number. Correct it, or leave the column out with --ignore (ignore=...)."
+                ) from None
+    return pa.array([None if cell is None else float(cell) for cell in column.to_pylist()], pa.float64())
+
+
+def to_matrix(table: Any, dtype: np.dtype, origin: str, rows_before: int = 0) -> np.ndarray:
+    """All columns of `table`, side by side."""
+    kinds = set(table.schema.types)
+    if table.num_columns > 1 and len(table) and dtype.kind == "f" and kinds == {pa.from_numpy_dtype(dtype)}:
+        batch = table.combine_chunks().to_batches()[0]
+        return batch.to_tensor(null_to_nan=True).to_numpy()
+    parts = [
+        _numbers(column, dtype, f"Column {name!r} of {origin}", rows_before)
+        for name, column in zip(table.column_names, table.columns, strict=True)
+    ]
+    return parts[0] if len(parts) == 1 else np.hstack(parts)
+
+
+def to_column(table: Any, origin: str, rows_before: int = 0) -> np.ndarray:
+    """A per-instance array: text, a number, or a row of numbers for each instance."""
+    kind = table.schema.types[0]
+    if table.num_columns == 1 and not is_list(kind) and not is_number(depth_and_leaf(kind)[1]):
+        return table[0].cast(pa.large_string()).fill_null("").to_numpy().astype(str)
+    values = to_matrix(table, common_type(table.schema.types), origin, rows_before)
+    return values[:, 0] if table.num_columns == 1 and not is_list(kind) else values
+
+
+def instance_rows(table: Any, names: Sequence[str], row_a_bag: bool, origin: str) -> Any:
+    """The columns `names`, with a row an instance."""
+    if not row_a_bag:
+        return table.select(names)
+    for name in names:
+        if not depth_and_leaf(table[name].type)[0]:
+            raise InputError(
+                f"{origin} has a row a bag, so column {name!r} needs a list with an item an instance."
+            )
+    return pa.table({name: _whole(table[name]).flatten() for name in names})
+
+
+def table_roles(schema: Any, options: Options, origin: str, *, needs_bag: bool = True) -> tuple[Roles, bool]:
+    """The roles of a typed table's columns, and whether it has a row a bag."""
+    shapes = {field.name: depth_and_leaf(field.type) for field in schema}
+    lists = [name for name, (depth, leaf) in shapes.items() if depth and is_number(leaf)]
+    nested = any(shapes[name][0] == 2 for name in lists)
+    roles = assign_roles(
+        Names(schema.names, origin), options, lists=lists, needs_bag=needs_bag and not nested
+    )
+    check_width(origin, len(roles.features))
+    for name in roles.features:
+        if shapes[name][0] > 2 or not (is_number(leaf := shapes[name][1]) or is_text(leaf)):
+            raise InputError(
+                f"Column {name!r} of {origin} holds {schema.field(name).type}, not features. "
+                "Leave it out with --ignore (ignore=...)."
+            )
+    return roles, shapes[roles.features[0]][0] == 2
+
+
+def to_piece(table: Any, roles: Roles, row_a_bag: bool, dtype: np.dtype, origin: str, first: int) -> Piece:
+    """The rows of a typed table, of which the first has the number `first`."""
+    lengths = list_lengths(table[roles.features[0]]) if row_a_bag else None
+    for name in roles.per_instance if lengths is not None else ():
+        if depth_and_leaf(table[name].type)[0] and not np.array_equal(list_lengths(table[name]), lengths):
+            raise InputError(
+                f"Column {name!r} of {origin} does not have an item for each instance of each bag."
+            )
+    rows = instance_rows(table, roles.per_instance, row_a_bag, origin)
+    return Piece(
+        find_runs(table, roles, np.arange(first, first + len(table)), lengths),
+        to_matrix(rows.select(roles.features), dtype, origin, first),
+        {role: to_column(rows.select(parts), origin, first) for role, parts in roles.columns.items()},
+    )
+
+
+def spool_pieces(pieces: Iterable[Piece], grouper: Grouper, options: Options, room: int = ROOM) -> Source:
+    """Keep the rows of `pieces`, bag by bag."""
+    values, origin = Spool(room), grouper.origin
+    columns = {role: InstanceColumn(room, untyped=bool(grouper.decimal)) for role in grouper.roles.columns}
+    for piece in pieces:
+        grouper.add(piece.runs)
+        if not len(piece.values):
+            continue
+        check_width(origin, piece.values.shape[1])
+        if values.n_rows and piece.values.shape[1] != values.like.shape[1]:
+            raise InputError(
+                f"{origin} has {piece.values.shape[1]} features in {grouper.where(piece.runs.places[0])}, "
+                f"but {values.like.shape[1]} before. Every instance needs the same features."
+            )
+        values.append(narrow(piece.values, options.dtype, origin))
+        for role, column in columns.items():
+            column.append(piece.columns[role])
+    sizes = grouper.finish()
+    if not values.n_rows:
+        raise InputError(f"Every bag of {origin} is empty.")
+    if grouper.scattered:
+        values = regroup(values, grouper.runs, sizes)
+        for column in columns.values():
+            column.spool = regroup(column.spool, grouper.runs, sizes)
+    source = SpooledSource(values, sizes, columns)
+    grouper.describe(source, options)
+    if len(grouper.roles.features) == source.n_features:
+        source.feature_names = grouper.roles.features
+    return source
+
+
+def refuse_hidden_label(source: Source, options: Options) -> None:
+    """With no label column found, a feature that never varies within a bag may well be the label."""
+    chosen = (options.label, options.features, options.labels)
+    if source.labels is not None or options.max_label or any(option is not None for option in chosen):
+        return
+    plural = np.flatnonzero(source.sizes > 1)
+    if not source.feature_names or len(plural) < 2:
+        return
+    steady, firsts = np.ones(source.n_features, bool), []
+    for number, part in enumerate(np.array_split(plural, min(_PROBES, len(plural)))):
+        part = part if number < _PROBES - 1 else part[::-1]
+        n_bags = np.searchsorted(np.cumsum(source.sizes[part]) * source.n_features * 8, BATCH_BYTES)
+        for bag in Bags(source)[np.sort(part[: np.clip(n_bags, 1, _BAGS_A_PROBE)])]:
+            steady &= (bag == bag[0]).all(axis=0)
+            firsts.append(bag[0].copy())
+        if not steady.any():
+            return
+    if suspects := [
+        source.feature_names[at] for at in np.flatnonzero(steady & (firsts != firsts[0]).any(axis=0))
+    ]:
+        raise InputError(
+            f"{source.name} is ambiguous: {listed(suspects)} does not vary within a bag, like a label. "
+            "Name the label with --label (label=...), or pass --no-label (label=False) if this is a feature."
+        )
+
+
+def as_arrow_table(data: Any) -> Any:
+    """A pandas frame, with any named index, or whatever else Arrow takes for a table."""
+    try:
+        if not hasattr(data, "reset_index"):
+            return pa.table(data)
+        named = [name for name in data.index.names if name is not None and name not in data.columns]
+        frame = data.reset_index(named) if named else data
+        return pa.table(
+            [_pandas_column(column) for _, column in frame.items()], list(map(str, frame.columns))
+        )
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"Expected a path or a table, but cannot read this {type(data).__name__} as one ({error}). "
+            "For a list of arrays, use Bags.from_arrays."
+        ) from None
+
+
+def _pandas_column(column: Any) -> Any:
+    if column.dtype == object and len(column) and getattr(column.iloc[0], "ndim", 0) == 2:
+        rows = np.concatenate(column.tolist())
+        instances = pa.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1])
+        return pa.LargeListArray.from_arrays(offsets_of(column.map(len).to_numpy()), instances)
+    try:
+        return pa.array(column)
+    except (pa.ArrowInvalid, pa.ArrowTypeError):
+        # Numbers and words in one column.
+        return pa.array(column.astype(str).where(column.notna(), None))
+
+
+def read_table(data: Any, options: Options, origin: str = "the table") -> Source:
+    """A table in memory."""
+    table = as_arrow_table(data)
+    roles, row_a_bag = table_roles(table.schema, options, origin)
+    dtype = common_type(table.select(roles.features).schema.types)
+    step = max(256 if not row_a_bag else 1, BATCH_BYTES * len(table) // max(table.nbytes, 1))
+
+    def pieces() -> Iterator[Piece]:
+        for start in range(0, len(table), step):
+            yield to_piece(table.slice(start, step), roles, row_a_bag, dtype, origin, start)
+
+    room = max(ROOM, min(2 * table.nbytes, budget.free_bytes() // 4))
+    source = spool_pieces(pieces(), Grouper(roles, origin, row_a_bag=row_a_bag), options, room)
+    refuse_hidden_label(source, options)
+    return source
