@@ -7,7 +7,7 @@ block as their first argument.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 from itertools import chain
 from typing import Any, Generic, TypeVar
 
@@ -15,15 +15,16 @@ import numpy as np
 
 from scalemil.bags.block import as_slice
 from scalemil.bags.loading import NonFiniteError
-from scalemil.engine import budget, caching, executor, settings
+from scalemil.engine import budget, caching, executor, journal, settings, tally
 from scalemil.engine.progress import progress_bar
 
 T = TypeVar("T")
 R = TypeVar("R")
 Step = tuple[Callable[..., Any], tuple[Any, ...]]
 
-_TASKS_WANTED = 32
-_MOST_BLOCKS_A_TASK = 64
+# A task costs fifteen times more on a cluster than on a thread, so there they are fewer and larger.
+_TASKS_A_THREAD, _MOST_BLOCKS_A_TASK = 16, 64
+_TASKS_A_CLUSTER_THREAD, _MOST_BLOCKS_A_CLUSTER_TASK = 6, 256
 
 
 def add(a: Any, b: Any) -> Any:
@@ -32,6 +33,7 @@ def add(a: Any, b: Any) -> Any:
 
 
 def load_through(steps: Sequence[Step], loader: Callable[[], Any]) -> Any:
+    executor.stop_if_asked()
     value = loader()
     for function, args in steps:
         value = function(value, *args)
@@ -43,11 +45,25 @@ def _collect(steps: Sequence[Step], group: list[Any]) -> list[Any]:
 
 
 def _reduce(steps: Sequence[Step], combine: Callable[[Any, Any], Any], group: list[Any]) -> Any:
-    return reduce(combine, (load_through(steps, loader) for loader in group))
+    return executor.fold(combine, (load_through(steps, loader) for loader in group))
 
 
-def _hold(steps: Sequence[Step], group: list[Any]) -> list[Any]:
-    return [caching.Held(value) for value in _collect(steps, group)]
+def _hold(steps: Sequence[Step], block_bytes: int, group: list[Any]) -> list[Any]:
+    return [caching.Held(value, block_bytes) for value in _collect(steps, group)]
+
+
+def _defer(steps: Sequence[Step], group: list[Any]) -> list[Any]:
+    return [partial(load_through, steps, loader) for loader in group]
+
+
+def _blocks_a_task(n_blocks: int) -> int:
+    """A power of two, which leaves the order of sums as it is: see `executor.fold`."""
+    if client := executor.active_client():
+        threads = max(sum(client.nthreads().values()), 2)
+        size = min(n_blocks // (_TASKS_A_CLUSTER_THREAD * threads), _MOST_BLOCKS_A_CLUSTER_TASK)
+    else:
+        size = min(n_blocks // (_TASKS_A_THREAD * settings.workers()), _MOST_BLOCKS_A_TASK)
+    return 2 ** (max(size, 1).bit_length() - 1)
 
 
 def _with_positions(block: Any, function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, Any]:
@@ -75,7 +91,7 @@ class Blocks(Generic[T]):
 
     @classmethod
     def from_loaders(cls, loaders: list[Callable[[], T]], counts: list[int], **fields: Any) -> "Blocks[T]":
-        size = min(_MOST_BLOCKS_A_TASK, -(-len(loaders) // _TASKS_WANTED))
+        size = _blocks_a_task(len(loaders)) if len(loaders) > 1 else 1
         starts = range(0, len(loaders), size)
         return cls(
             [loaders[at : at + size] for at in starts], [counts[at : at + size] for at in starts], **fields
@@ -98,7 +114,9 @@ class Blocks(Generic[T]):
     def collect(self, function: Callable[..., R], *args: Any, title: str | None = None) -> list[R]:
         """One pass: the result for each block, in order."""
         steps = self.map(function, *args).steps
-        return list(chain.from_iterable(self._run(partial(_collect, steps), title)))
+        return self._pass(
+            lambda: list(chain.from_iterable(self._run(partial(_collect, steps), title))), steps
+        )
 
     def reduce(
         self,
@@ -109,7 +127,9 @@ class Blocks(Generic[T]):
     ) -> R:
         """One pass: the results for all blocks, combined in a fixed order. Return sums as float64."""
         steps = self.map(function, *args).steps
-        return self._run(partial(_reduce, steps, combine), title, combine)[0]
+        return self._pass(
+            lambda: self._run(partial(_reduce, steps, combine), title, combine), steps, combine
+        )[0]
 
     def gather(self, function: Callable[..., np.ndarray], *args: Any, title: str | None = None) -> np.ndarray:
         """One pass: a row for each bag, in the order of the bags."""
@@ -128,12 +148,15 @@ class Blocks(Generic[T]):
             for rows, values in self.stream(_with_positions, function, args, title=title):
                 out[rows] = values
         else:
-            self.collect(_write_rows, function, args, out, title=title)
+            # Not through `collect`: a journal could not replay the writing.
+            tally.note("pass", self.n_bags)
+            self._run(partial(_collect, self.map(_write_rows, function, args, out).steps), title)
 
     def stream(self, function: Callable[..., R], *args: Any, title: str | None = None) -> Iterator[R]:
         """One pass: the result for each block, in order, with only a few held at a time."""
         steps, client = self.map(function, *args).steps, self.client
         groups, counts = self.groups, self.counts
+        tally.note("pass", self.n_bags)
         if all(isinstance(group, list) for group in groups):
             groups, counts = [[loader] for loader in chain(*groups)], [[count] for count in chain(*counts)]
         wave = 4 * (sum(client.nthreads().values()) or 1 if client else settings.workers())
@@ -151,16 +174,15 @@ class Blocks(Generic[T]):
         `nbytes` is their total size, and `reserve` is memory to leave for the caller.
         """
         n_bags, client = self.n_bags, self.client
+        tally.note("kept", nbytes)
         if client:
             held = np.cumsum([sum(counts) for counts in self.counts]) * (nbytes / n_bags)
             n_held = int(np.searchsorted(held, caching.cluster_room(client), side="right"))
-            groups = (
-                executor.submit(client, partial(_hold, self.steps), self.groups[:n_held]) if n_held else []
-            )
-            rest = [
-                [partial(load_through, self.steps, load) for load in group] for group in self.groups[n_held:]
-            ]
-            return replace(self, groups=groups + rest, steps=())
+            hold = partial(_hold, self.steps, nbytes // sum(map(len, self.counts)))
+            # The others' loaders stay on the cluster too, so that a pass sends nothing for each bag.
+            groups = executor.submit(client, hold, self.groups[:n_held])
+            groups += executor.submit(client, partial(_defer, self.steps), self.groups[n_held:])
+            return replace(self, groups=groups, steps=())
         working = 2 * self.block_bytes * min(settings.workers(), len(self.groups)) + reserve
         room = nbytes if budget.fits(nbytes + working) else budget.free_bytes() - working
         cache = caching.Cache(room / max(nbytes, 1) * n_bags)
@@ -172,6 +194,11 @@ class Blocks(Generic[T]):
             for pair in zip(self.groups, self.counts, strict=True)
         ]
         return replace(self, groups=groups, steps=())
+
+    def _pass(self, compute: Callable[[], list[Any]], *identity: Any) -> list[Any]:
+        tally.note("pass", self.n_bags)
+        job = None if executor.inside_task() else journal.active()
+        return job.remember((list(chain(*self.counts)), identity), compute) if job else compute()
 
     def _run(self, function: Callable[[Any], Any], title: str | None, combine: Any = None) -> list[Any]:
         try:

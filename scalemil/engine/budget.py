@@ -4,7 +4,7 @@ from pathlib import Path
 
 import psutil
 
-from scalemil.engine import settings
+from scalemil.engine import settings, tally
 from scalemil.errors import BudgetError
 
 # Kept back for what no job counts: modules not yet imported, the compiler, and the allocator's slack.
@@ -15,6 +15,8 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def format_bytes(size: float) -> str:
+    if size < 1e6:
+        return f"{size / 1e3:,.0f} kB"
     return f"{size / 1e9:,.2f} GB" if size >= 1e9 else f"{size / 1e6:,.0f} MB"
 
 
@@ -33,9 +35,14 @@ def limit() -> int:
     return _resident() + available // 2
 
 
+def used() -> int:
+    """What the process holds, with the reserve."""
+    return _resident() + _RESERVE
+
+
 def free_bytes() -> int:
     """How much more the process may allocate."""
-    return max(0, limit() - _resident() - _RESERVE)
+    return max(0, limit() - used())
 
 
 def fits(needed: float) -> bool:
@@ -44,8 +51,9 @@ def fits(needed: float) -> bool:
 
 def require(needed: float, job: str, instead: str = "") -> None:
     """Refuse `job` unless `needed` more bytes fit. `instead` names another way, as in "use fewer bags"."""
+    tally.note("required", needed)
     if not fits(needed):
-        total = _resident() + _RESERVE + needed
+        total = used() + needed
         raise BudgetError(
             f"{job} needs about {format_bytes(total)} of memory, counting what the process already holds, "
             f"but the budget is {format_bytes(limit())}. Raise it with --memory or "

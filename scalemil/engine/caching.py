@@ -23,9 +23,14 @@ _CLUSTER_SHARE = 0.4
 @dataclass(frozen=True)
 class Held:
     value: Any
+    nbytes: int = 0
 
     def __call__(self) -> Any:
         return self.value
+
+    def __sizeof__(self) -> int:
+        # Dask would otherwise take a block for tiny, and move it to any idle worker.
+        return self.nbytes
 
 
 def cluster_room(client: Any) -> float:

@@ -3,23 +3,26 @@
 import sys
 import threading
 import uuid
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, reduce
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import cache, partial
 from typing import Any
 
-import dask.threaded
+import dask.local
 from dask.task_spec import DataNode, Task, TaskRef
 
 from scalemil.engine import budget
 from scalemil.engine.progress import progress_bar
 from scalemil.engine.threads import serial_blas
+from scalemil.errors import ScalemilError
 
+# A power of two, so that the graph's tree is part of the tree of `fold`.
 _FAN_IN = 4
 _this_thread = threading.local()
 
 
-def _inside_task() -> bool:
+def inside_task() -> bool:
     if getattr(_this_thread, "busy", False):
         return True
     try:
@@ -30,7 +33,7 @@ def _inside_task() -> bool:
 
 def active_client() -> Any:
     """The cluster to run on, if any. Work started from inside a task stays in that task."""
-    if "distributed" not in sys.modules or _inside_task():
+    if "distributed" not in sys.modules or inside_task():
         return None
     try:
         return sys.modules["distributed"].default_client()
@@ -38,12 +41,40 @@ def active_client() -> Any:
         return None
 
 
+def stop_if_asked() -> None:
+    """Ends a task whose pass has failed or was interrupted. A long task calls this between its steps."""
+    if getattr(_this_thread, "pass_", None) and _this_thread.pass_.stopped:
+        raise CancelledError
+
+
 @cache
 def _pool(threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, thread_name_prefix="scalemil")
 
 
+class _LocalPass:
+    """Hands a pass's tasks to the threads, and sees that none outlives it to write where we clean up."""
+
+    def __init__(self, threads: int) -> None:
+        self._pool, self.stopped = _pool(threads), False
+        self._running: set[Future] = set()
+
+    def submit(self, function: Callable[..., Any], *args: Any) -> Future:
+        self._running.add(future := self._pool.submit(self._call, function, args))
+        future.add_done_callback(self._running.discard)
+        return future
+
+    def stop(self) -> None:
+        self.stopped = True
+        wait(self._running.copy())
+
+    def _call(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        _this_thread.pass_ = self
+        return function(*args)
+
+
 def _run_task(function: Callable[[Any], Any], item: Any) -> Any:
+    stop_if_asked()
     outer, _this_thread.busy = getattr(_this_thread, "busy", False), True
     try:
         with serial_blas():
@@ -52,15 +83,24 @@ def _run_task(function: Callable[[Any], Any], item: Any) -> Any:
         _this_thread.busy = outer
 
 
+def fold(combine: Callable[[Any, Any], Any], parts: Iterable[Any]) -> Any:
+    """Combine neighbours, then neighbouring results, and so on, holding one result a level.
+
+    Folding runs of 2, 4, 8... parts first, and then their results, is the same tree. So rounding does not
+    depend on how parts are shared out among tasks.
+    """
+    waiting: list[Any] = []
+    for count, part in enumerate(parts, 1):
+        waiting.append(part)
+        for _ in range((count & -count).bit_length() - 1):
+            waiting.append(combine(waiting.pop(-2), waiting.pop()))
+    while len(waiting) > 1:
+        waiting.append(combine(waiting.pop(-2), waiting.pop()))
+    return waiting[0]
+
+
 def _fold(combine: Callable[[Any, Any], Any], *parts: Any) -> Any:
-    return reduce(combine, parts)
-
-
-def _combine_tree(parts: list[Any], fold: Callable[[list[Any]], Any]) -> list[Any]:
-    """The tree depends on the number of parts alone, so rounding is the same on every executor."""
-    while len(parts) > 1:
-        parts = [fold(parts[at : at + _FAN_IN]) for at in range(0, len(parts), _FAN_IN)]
-    return parts
+    return fold(combine, parts)
 
 
 def _graph(function: Callable[[Any], Any], items: Sequence[Any]) -> tuple[dict[Any, Any], list[Any]]:
@@ -77,7 +117,7 @@ def _graph(function: Callable[[Any], Any], items: Sequence[Any]) -> tuple[dict[A
 
 def submit(client: Any, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
     """Futures of ``function(item)``, which the cluster holds, and computes again if a worker is lost."""
-    return client.get(*_graph(function, items), sync=False)
+    return client.get(*_graph(function, items), sync=False) if len(items) else []
 
 
 def run(
@@ -105,9 +145,11 @@ def run(
     client = None if local else active_client()
     threads = 1 if client else budget.threads_for(task_bytes, title or "One block")
     counts = counts or [1] * len(items)
-    if not client and (len(items) <= 1 or _inside_task()):
-        results = [_run_task(function, item) for item in items]
-        return _combine_tree(results, lambda parts: _fold(combine, *parts)) if combine else results
+    if not len(items):
+        return []
+    if not client and (len(items) == 1 or inside_task()):
+        results = map(partial(_run_task, function), items)
+        return [fold(combine, results)] if combine else list(results)
 
     graph, keys = _graph(function, items)
     count_of = dict(zip(keys, counts, strict=True))
@@ -118,18 +160,42 @@ def run(
         count_of[key] = sum(count_of[part] for part in parts)
         return key
 
-    wanted = _combine_tree(keys, add_fold) if combine else keys
+    wanted = keys
+    while combine and len(wanted) > 1:
+        wanted = [add_fold(wanted[at : at + _FAN_IN]) for at in range(0, len(wanted), _FAN_IN)]
     with progress_bar(title, sum(counts), unit) as advance:
         if client:
-            return _run_on_cluster(client, graph, wanted, count_of, advance)
+            with losses_explained():
+                return _run_on_cluster(client, graph, wanted, count_of, advance)
 
         def after_task(key: Any, *_: Any) -> None:
             if key[0] == keys[0][0]:
                 advance(count_of[key])
 
+        local_pass, hooks = _LocalPass(threads), [(None, None, None, after_task, None)]
         with serial_blas():
-            hooks = [(None, None, None, after_task, None)]
-            return list(dask.threaded.get(graph, wanted, pool=_pool(threads), callbacks=hooks))
+            try:
+                return list(dask.local.get_async(local_pass.submit, threads, graph, wanted, callbacks=hooks))
+            finally:
+                local_pass.stop()
+
+
+@contextmanager
+def losses_explained() -> Iterator[None]:
+    """Dask makes up for a lost worker by itself. These are the losses that it cannot make up for."""
+    from distributed import KilledWorker
+
+    try:
+        yield
+    except KilledWorker as error:
+        raise ScalemilError(
+            f"One task killed {error.allowed_failures + 1} workers in turn, most likely for want of memory. "
+            "Give each worker more memory or fewer threads, and run the command again."
+        ) from None
+    except CancelledError as error:
+        raise ScalemilError(
+            f"The cluster cancelled the job, or the scheduler was lost ({error}). Run the command again."
+        ) from None
 
 
 def _run_on_cluster(
@@ -150,7 +216,7 @@ def _run_on_cluster(
     pending = as_completed([futures[key] for key in watched], loop=client.loop)
     del futures
     for future in pending:
-        if future.status == "error":
+        if future.status in ("error", "cancelled"):
             future.result()
         advance(count_of[future.key])
     return client.gather(results)

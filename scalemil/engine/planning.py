@@ -1,13 +1,14 @@
 """Cutting bags into blocks of a bounded number of bytes."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
 from scalemil.bags.block import Block, offsets_of
 from scalemil.bags.collection import Bags
-from scalemil.engine import settings
+from scalemil.engine import executor, settings, workers
 from scalemil.engine.blocks import Blocks
 
 
@@ -37,6 +38,7 @@ def plan_blocks(
     in_order : follow the order of `bags`. Otherwise blocks follow storage order, which reads a shuffled
         view as fast as a plain one.
     """
+    workers.require_readable(bags)
     source, index = bags.source, bags.index
     ordered = in_order or bool((index[1:] >= index[:-1]).all())
     positions = np.arange(len(bags)) if ordered else np.argsort(index, kind="stable")
@@ -50,8 +52,13 @@ def plan_blocks(
         part = np.searchsorted(source.cuts, index[positions], side="right")
         allowed = np.concatenate([[0], np.flatnonzero(np.diff(part)) + 1, [len(bags)]])
         edges = allowed[cut(costs[allowed], settings.block_bytes())]
+    loaders = [bags.loader(positions[start:stop], columns) for start, stop in pairwise(edges)]
+    if executor.active_client():
+        # Sizes are most of what the scheduler carries, and most fit a byte.
+        narrow = np.min_scalar_type(bags.sizes.max())
+        loaders = [replace(loader, sizes=loader.sizes.astype(narrow)) for loader in loaders]
     return Blocks.from_loaders(
-        [bags.loader(positions[start:stop], columns) for start, stop in pairwise(edges)],
+        loaders,
         counts=np.diff(edges).tolist(),
         block_bytes=int(np.diff(costs[edges]).max()) + source.read_overhead,
         in_memory=source.in_memory,

@@ -1,5 +1,6 @@
 """Local paths and fsspec URLs behind one interface."""
 
+import glob
 import os
 import posixpath
 import uuid
@@ -84,7 +85,7 @@ class Location:
     def open(self) -> BinaryIO:
         """For reading, with seeks."""
         with self.reaching():
-            return open(self.path, "rb") if self.is_local else self.fs.open(self.path, "rb")  # noqa: SIM115
+            return open(self.path, "rb") if self.is_local else self.fs.open(self.path, "rb")
 
     def read_bytes(self) -> bytes:
         with self.reaching():
@@ -116,7 +117,8 @@ class Location:
     def remove(self) -> None:
         """Delete a file or a whole folder, if it is there."""
         with suppress(FileNotFoundError), self.reaching():
-            self.fs.rm(self.path, recursive=True)
+            # Remote file systems expand patterns.
+            self.fs.rm(self.path if self.is_local else glob.escape(self.path), recursive=True)
 
     @contextmanager
     def reaching(self) -> Iterator[None]:

@@ -5,7 +5,6 @@ estimators inside a model go through skops, which makes the same promise.
 """
 
 import json
-import os
 import zipfile
 from importlib import import_module
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from scalemil.errors import InputError, ScalemilError, StoreError
+from scalemil.io.locations import locate
 from scalemil.io.outputs import output_file
 
 FORMAT_VERSION = 1
@@ -138,17 +138,17 @@ def _decode(node: Any, archive: zipfile.ZipFile) -> Any:
     return skops.io.loads(data, trusted=unknown)
 
 
-def save_model(model: Any, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-    """Save an estimator, an encoder, or a scikit-learn ``Pipeline`` of them."""
+def save_model(model: Any, path: Any, *, overwrite: bool = False) -> None:
+    """Save an estimator, an encoder, or a scikit-learn ``Pipeline`` of them, to a path or a URL."""
     with output_file(path, overwrite) as file, zipfile.ZipFile(file, "w") as archive:
         index = {"scalemil_model": FORMAT_VERSION, "model": _encode(model, archive)}
         archive.writestr(_INDEX, json.dumps(index))
 
 
-def load_model(path: str | os.PathLike[str]) -> Any:
+def load_model(path: Any) -> Any:
     """Load what `save_model` saved. No code from the file is run."""
     try:
-        with zipfile.ZipFile(path) as archive:
+        with locate(path).open() as file, zipfile.ZipFile(file) as archive:
             index = json.loads(archive.read(_INDEX))
             if index["scalemil_model"] > FORMAT_VERSION:
                 raise StoreError(

@@ -1,35 +1,89 @@
 """Output files that appear whole or not at all, and never replace a file unasked."""
 
+import errno
 import os
+import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
+from scalemil.engine.budget import format_bytes
+from scalemil.engine.caching import spill_folder
 from scalemil.errors import StoreError
+from scalemil.io.locations import Location, locate
 
 
-def check_writable(path: str | os.PathLike[str], overwrite: bool) -> None:
+def check_writable(path: Any, overwrite: bool) -> None:
     """Call this before the work whose result goes to `path`, so that a refusal wastes nothing."""
-    target = Path(path)
-    if target.is_dir():
-        raise StoreError(f"{path} is a folder. Give the name of a file.")
-    if target.exists() and not overwrite:
-        raise StoreError(f"{path} already exists. Choose another name, or pass --overwrite (overwrite=True).")
-    if not target.parent.is_dir():
-        raise StoreError(f"Cannot write {path}: there is no folder {target.parent}.")
+    target = locate(path)
+    if target.exists():
+        if not target.is_file():
+            raise StoreError(f"{target} is a folder or a device. Give the name of a file.")
+        if not overwrite:
+            raise StoreError(
+                f"{target} already exists. Choose another name, or pass --overwrite (overwrite=True)."
+            )
+    elif target.is_local and not target.parent.is_dir():
+        raise StoreError(f"Cannot write {target}: there is no folder {target.parent}.")
+    if target.is_local and not os.access(target.resolve().parent.path, os.W_OK):
+        raise StoreError(f"Cannot write {target}: the folder {target.parent} is read-only.")
+
+
+def free_disk(target: Location) -> int | None:
+    """Bytes left on the disk that `target` is, or would be, on. None for a URL."""
+    if not target.is_local:
+        return None
+    return shutil.disk_usage(
+        next(at for at in (Path(target.path), *Path(target.path).parents) if at.exists())
+    ).free
+
+
+def require_disk(target: Location, needed: int) -> None:
+    if (free := free_disk(target)) is not None and needed > free:
+        raise StoreError(
+            f"{target} needs {format_bytes(needed)}, but the disk is too full: it has "
+            f"{format_bytes(free)} of space left. Free some, or choose another path."
+        )
 
 
 @contextmanager
-def output_file(path: str | os.PathLike[str], overwrite: bool) -> Iterator[BinaryIO]:
-    check_writable(path, overwrite)
-    draft = Path(path).with_name(f".{Path(path).name}.{uuid.uuid4().hex[:8]}.partial")
+def writing_to(path: Any) -> Iterator[None]:
+    """Names `path` in the errors of a disk that takes no more."""
     try:
-        with draft.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise StoreError(
+            f"Cannot write {path}: the disk is full ({error.strerror}). Free some space, or write elsewhere."
+        ) from None
+
+
+@contextmanager
+def output_file(path: Any, overwrite: bool) -> Iterator[BinaryIO]:
+    """A local file to write, which is moved or uploaded to `path` if the ``with`` block ends well."""
+    check_writable(path, overwrite)
+    target = locate(path).resolve()
+    with writing_to(path):
+        if target.is_local:
+            draft = Path(target.parent.path, f".{target.name[:100]}.{uuid.uuid4().hex[:8]}.partial")
+            try:
+                with draft.open("wb") as file:
+                    yield file
+                # Opened again, because some writers close what they are given.
+                with draft.open("ab") as file:
+                    os.fsync(file.fileno())
+                check_writable(path, overwrite)
+                draft.replace(target.path)
+            finally:
+                draft.unlink(missing_ok=True)
+            return
+        with tempfile.TemporaryDirectory(dir=spill_folder(), prefix="scalemil-") as folder:
+            with Path(folder, "draft").open("wb") as file:
+                yield file
+            check_writable(path, overwrite)
+            with target.reaching():
+                target.fs.put_file(file.name, target.path)

@@ -1,73 +1,95 @@
-"""Chunks of a store's per-instance arrays, read and written as plain files.
+"""The bytes of one chunk, as zarr's ``bytes`` (or ``vlen-utf8``) and ``crc32c`` codecs lay them out."""
 
-A chunk is whole rows of little-endian values and then their CRC-32C, exactly as zarr's ``bytes`` and
-``crc32c`` codecs lay them out. Going to the file directly reads into the block with no copy, keeps zarr's
-single event loop out of worker threads, and makes a missing chunk an error where zarr would give zeros.
-"""
-
-from dataclasses import dataclass
-from itertools import pairwise
-from pathlib import Path
+from typing import Any
 
 import google_crc32c
 import numpy as np
 
-from scalemil.bags.block import expand_ranges
-from scalemil.errors import StoreError
+from scalemil.errors import InputError, StoreError
+from scalemil.io.locations import Location
 
-CHUNK_BYTES = 2 * 2**20
-
-
-def _checksum(values: np.ndarray) -> bytes:
-    return int(google_crc32c.value(values.reshape(-1).view(np.uint8))).to_bytes(4, "little")
+TEXT = np.dtype(object)
+_REMEDY = "Restore it, or convert the data again."
 
 
-@dataclass(frozen=True)
-class ChunkedArray:
-    folder: str
-    chunk_shape: tuple[int, ...]
-    dtype: np.dtype
+def missing(chunk: Location) -> StoreError:
+    return StoreError(f"Chunk {chunk} is missing. {_REMEDY}")
 
-    def path(self, number: int) -> Path:
-        return Path(self.folder, "c", str(number), *"0" * (len(self.chunk_shape) - 1))
 
-    def write_chunk(self, number: int, values: np.ndarray) -> None:
-        if len(values) < self.chunk_shape[0]:
-            padding = np.zeros((self.chunk_shape[0] - len(values), *self.chunk_shape[1:]), self.dtype)
-            values = np.concatenate([values, padding])
-        values = np.ascontiguousarray(values, self.dtype)
-        self.path(number).parent.mkdir(parents=True, exist_ok=True)
-        with self.path(number).open("wb") as file:
-            file.write(values.data)
-            file.write(_checksum(values))
+def damaged(chunk: Location) -> StoreError:
+    return StoreError(f"Chunk {chunk} is damaged. {_REMEDY}")
 
-    def read_chunk(self, number: int, out: np.ndarray) -> None:
-        path = self.path(number)
+
+def codecs_for(dtype: np.dtype) -> list[dict[str, Any]]:
+    text = {"name": "vlen-utf8", "configuration": {}}
+    return [
+        text if dtype == TEXT else {"name": "bytes", "configuration": {"endian": "little"}},
+        {"name": "crc32c"},
+    ]
+
+
+def _bytes_of(values: np.ndarray) -> memoryview:
+    return values.reshape(-1).view(np.uint8).data
+
+
+def _checksum(data: Any) -> bytes:
+    return int(google_crc32c.value(np.frombuffer(data, np.uint8))).to_bytes(4, "little")
+
+
+def encode(values: np.ndarray, dtype: np.dtype) -> tuple[Any, bytes]:
+    values = np.ascontiguousarray(values, dtype)
+    if dtype == TEXT:
+        from numcodecs import VLenUTF8
+
         try:
-            with path.open("rb") as file:
-                file.readinto(out.reshape(-1).view(np.uint8).data)
+            data = VLenUTF8().encode(values.reshape(-1))
+        except UnicodeEncodeError as error:
+            raise InputError(f"{error.object!r} is not valid Unicode, so it cannot be stored.") from None
+    else:
+        data = _bytes_of(values)
+    return data, _checksum(data)
+
+
+def decode(chunk: Location, stored: bytes, out: np.ndarray) -> None:
+    data = memoryview(stored)[:-4]
+    if len(stored) <= 4 or stored[-4:] != _checksum(data):
+        raise damaged(chunk)
+    if out.dtype == TEXT:
+        from numcodecs import VLenUTF8
+
+        values = VLenUTF8().decode(data)
+    else:
+        values = np.frombuffer(data, out.dtype, len(data) // out.itemsize)
+    if values.size != out.size:
+        raise damaged(chunk)
+    out[...] = values.reshape(out.shape)
+
+
+def fetch(chunks: list[Location]) -> list[bytes]:
+    """The requests to an object store overlap."""
+    whole = [None] * len(chunks)
+    fetched = chunks[0].fs.cat_ranges([chunk.path for chunk in chunks], whole, whole, on_error="return")
+    for chunk, result in zip(chunks, fetched, strict=True):
+        if isinstance(result, FileNotFoundError):
+            raise missing(chunk)
+        if isinstance(result, Exception):
+            with chunk.reaching():
+                raise result
+    return fetched
+
+
+def read_into(chunks: list[Location], out: np.ndarray) -> None:
+    """Fill each item of `out` from its chunk. Local numbers go straight there, with no copy."""
+    if out.dtype == TEXT or not chunks[0].is_local:
+        for chunk, stored, rows in zip(chunks, fetch(chunks), out, strict=True):
+            decode(chunk, stored, rows)
+        return
+    for chunk, rows in zip(chunks, out, strict=True):
+        try:
+            with chunk.open() as file:
+                file.readinto(_bytes_of(rows))  # type: ignore[attr-defined]
                 stored = file.read(5)
         except FileNotFoundError:
-            raise StoreError(f"Chunk {path} is missing. Restore it, or convert the data again.") from None
-        if stored != _checksum(out):
-            raise StoreError(f"Chunk {path} is damaged. Restore it, or convert the data again.")
-
-    def read(self, starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        """Rising, disjoint ranges of rows, end to end."""
-        height = self.chunk_shape[0]
-        total = int(sizes.sum())
-        if starts[-1] + sizes[-1] - starts[0] == total:
-            first, skip = divmod(int(starts[0]), height)
-            chunks = np.empty((-(-(skip + total) // height), *self.chunk_shape), self.dtype)
-            for number, chunk in enumerate(chunks, first):
-                self.read_chunk(number, chunk)
-            rows = chunks.reshape(-1, *self.chunk_shape[1:])[skip : skip + total]
-            # A small result must not keep whole chunks alive.
-            return rows.copy() if 2 * rows.nbytes < chunks.nbytes else rows
-        numbers, within = np.divmod(expand_ranges(starts, sizes), height)
-        out = np.empty((total, *self.chunk_shape[1:]), self.dtype)
-        chunk = np.empty(self.chunk_shape, self.dtype)
-        for start, stop in pairwise([0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), total]):
-            self.read_chunk(int(numbers[start]), chunk)
-            chunk.take(within[start:stop], axis=0, out=out[start:stop], mode="clip")
-        return out
+            raise missing(chunk) from None
+        if stored != _checksum(_bytes_of(rows)):
+            raise damaged(chunk)

@@ -1,75 +1,143 @@
 """A store as a source of bags."""
 
+import sys
+from collections.abc import Callable
 from functools import cached_property, partial
-from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-import zarr
 
 from scalemil.bags.block import as_slice
 from scalemil.bags.source import Reader, Source
 from scalemil.errors import StoreError
-from scalemil.io.store.chunks import CHUNK_BYTES, ChunkedArray
+from scalemil.io.locations import locate
+from scalemil.io.store.arrays import CHUNK_BYTES, StoredArray
+from scalemil.io.store.chunks import TEXT
+from scalemil.io.store.record import Record, is_store
 
-FORMAT_VERSION = 1
+__all__ = ["StoreSource", "is_store"]
+
+T = TypeVar("T")
+_intern = np.frompyfunc(sys.intern, 1, 1)
 
 
-def is_store(path: Path) -> bool:
-    marker = path / "zarr.json"
-    return marker.is_file() and b'"scalemil"' in marker.read_bytes()
+def _read_run(array: StoredArray, start: int, stop: int) -> np.ndarray:
+    return array.read(np.array([start]), np.array([stop - start]))
 
 
 class StoreSource(Source):
-    read_overhead = 2 * CHUNK_BYTES
+    """The store as it was when opened: bags that are appended later are not seen."""
 
-    def __init__(self, path: Path) -> None:
-        if not is_store(path):
-            raise StoreError(f"{path} is not a scalemil store. Make one with `scalemil convert`.")
-        self.name = str(path)
-        self._path = path.resolve()
-        self._group = zarr.open_group(self._path, mode="r")
-        record = self._group.attrs["scalemil"]
-        if record["format"] > FORMAT_VERSION:
-            raise StoreError(f"{path} has store format {record['format']}. Upgrade scalemil to read it.")
-        self.feature_names = record.get("feature_names")
-        self.instance_columns = tuple(record.get("instance_columns", ()))
-        self.offsets = self._group["offsets"][:]
+    def __init__(self, path: Any) -> None:
+        self.location = locate(path)
+        self.name = str(self.location)
+        self._steadily(self._open)
+
+    def _open(self, record: Record) -> None:
+        self.record = record
+        self.feature_names, self.label_names = record.feature_names, record.label_names
+        self.attributes, self.instance_columns = record.attributes, tuple(record.instance_columns)
+        self.arrays = {
+            name: self._array(record, name, record.instances)
+            for name in ("instances", *record.instance_columns.values())
+        }
+        instances = self.arrays["instances"]
+        self._expect(
+            len(instances.shape) == 2 and instances.dtype != TEXT, "instances is a 2-D array of numbers"
+        )
+        self.n_features, self.dtype = instances.shape[1], instances.dtype
+        names = self.feature_names
+        self._expect(names is None or len(names) == self.n_features, "feature_names has one name a feature")
+
+        offsets = self._whole(record, "offsets", record.bags + 1)
+        self._expect(offsets.ndim == 1 and offsets.dtype.kind in "iu", "offsets is a 1-D array of integers")
+        self.offsets = offsets.astype(np.int64, copy=False)
         self.sizes = np.diff(self.offsets)
-        self._instances = self._chunked("instances")
-        self.n_features, self.dtype = self._instances.chunk_shape[1], self._instances.dtype
+        self._expect(
+            offsets[0] == 0 and offsets[-1] == record.instances and self.sizes.min() >= 0,
+            f"offsets rises from 0 to the number of instances, {record.instances:,}",
+        )
+        self.read_overhead = (4 if instances.foreign else 2) * instances.chunk_bytes
+        if instances.chunk_bytes > 2 * CHUNK_BYTES:
+            self.cuts = np.unique(self.offsets.searchsorted(range(0, record.instances, instances.height)))
 
     @cached_property
     def ids(self) -> np.ndarray | None:
-        return self._group["ids"][:] if "ids" in self._group else None
+        return self._steadily(partial(self._per_bag, "ids"))
 
     @cached_property
     def labels(self) -> np.ndarray | None:
-        return self._per_bag("labels")
+        return self._steadily(partial(self._per_bag, "labels"))
 
     @cached_property
     def groups(self) -> np.ndarray | None:
-        return self._per_bag("groups")
+        return self._steadily(partial(self._per_bag, "groups"))
 
     def reader(self, index: np.ndarray) -> Reader:
-        return self._reader(self._instances, index)
+        return self._reader(self.arrays["instances"], index)
 
     def column_reader(self, name: str, index: np.ndarray) -> Reader:
-        return self._reader(self._chunked(f"instance_columns/{name}"), index)
+        return self._reader(self.arrays[self.record.instance_columns[name]], index)
 
-    def _reader(self, array: ChunkedArray, index: np.ndarray) -> Reader:
+    def _reader(self, array: StoredArray, index: np.ndarray) -> Reader:
         run = as_slice(index)
         if isinstance(run, slice):
-            start, stop = self.offsets[run.start], self.offsets[run.stop]
-            return partial(array.read, np.array([start]), np.array([stop - start]))
+            return partial(_read_run, array, int(self.offsets[run.start]), int(self.offsets[run.stop]))
         return partial(array.read, self.offsets[index], self.sizes[index])
 
-    def _chunked(self, name: str) -> ChunkedArray:
-        array = self._group[name]
-        return ChunkedArray(str(self._path / name), array.chunks, np.dtype(array.dtype))
+    def _steadily(self, read: Callable[[Record], T]) -> T:
+        """Read again if a writer committed or moved arrays meanwhile."""
+        record = Record.read(self.location)
+        while True:
+            try:
+                return read(record)
+            except StoreError:
+                before, record = record, Record.read(self.location)
+                if record == before:
+                    raise
 
-    def _per_bag(self, name: str) -> Any:
-        if name not in self._group:
+    def _per_bag(self, name: str, now: Record) -> np.ndarray | None:
+        if name not in self.record.per_bag:
             return None
-        values = self._group[name][:]
-        return values.astype(object) if values.dtype.kind == "T" else values
+        if now.identity != self.record.identity:
+            raise StoreError(f"{self.name} has been overwritten since it was opened. Open it again.")
+        values = self._whole(now, name, now.bags)[: self.record.bags]
+        self._expect(
+            values.ndim == 1 or (name == "labels" and values.ndim == 2), f"{name} has one item a bag"
+        )
+        if name == "labels" and self.label_names is not None:
+            self._expect(values.shape[1:] == (len(self.label_names),), "label_names has one name a column")
+        if f"{name}_missing" in now.per_bag:
+            missing = self._whole(now, f"{name}_missing", now.bags)[: self.record.bags]
+            self._expect(
+                missing.shape == values.shape and missing.dtype == bool, f"{name}_missing masks {name}"
+            )
+            if missing.any():
+                values = values.astype(object)
+                values[missing] = None
+        return values
+
+    def _whole(self, record: Record, name: str, length: int) -> np.ndarray:
+        array = self._array(record, name, length)
+        self._expect(array.shape[0] == length, f"{name} has {length:,} rows")
+        # A Python string for every bag would take several times the memory of either form.
+        values = np.empty(array.shape, np.dtypes.StringDType() if name == "ids" else array.dtype)
+        step = array.height * max(1, 2 * CHUNK_BYTES // array.chunk_bytes)
+        for start in range(0, length, step):
+            part = _read_run(array, start, min(start + step, length))
+            values[start : start + step] = _intern(part) if values.dtype == TEXT else part
+        return values
+
+    def _array(self, record: Record, name: str, length: int) -> StoredArray:
+        array = record.open_array(self.location, name)
+        self._expect(array.shape[0] >= length, f"{name} has {length:,} rows")
+        self._expect(
+            array.identity in (None, record.identity), f"{name} has the identity that the record has"
+        )
+        return array
+
+    def _expect(self, holds: Any, rule: str) -> None:
+        if not holds:
+            raise StoreError(
+                f"{self.name} is damaged. In a sound store, {rule}. Restore it, or convert again."
+            )

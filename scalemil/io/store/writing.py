@@ -1,143 +1,252 @@
-"""Writing a store. It is built in a hidden folder beside its path, and appears there by one rename."""
+"""Writing a store, from `Bags` in parallel or from a stream of bags."""
 
-import os
-import shutil
-import uuid
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 import numpy as np
-import zarr
 
 from scalemil.bags.arrays import as_bag
-from scalemil.bags.block import Block, offsets_of
-from scalemil.bags.collection import Bags
-from scalemil.bags.columns import as_column, as_ids, as_labels
-from scalemil.bags.loading import NonFiniteError, check_finite
-from scalemil.engine.planning import plan_blocks
-from scalemil.errors import InputError, StoreError
-from scalemil.io.store.chunks import CHUNK_BYTES, ChunkedArray
-from scalemil.io.store.reading import FORMAT_VERSION, StoreSource, is_store
+from scalemil.bags.collection import Bags, as_bags
+from scalemil.bags.columns import as_column, as_ids, as_labels, names_in_sets
+from scalemil.bags.loading import non_finite_message
+from scalemil.errors import InputError, ScalemilError
+from scalemil.io.outputs import writing_to
+from scalemil.io.store.arrays import CHUNK_BYTES, stored_type
+from scalemil.io.store.contents import Contents
+from scalemil.io.store.draft import Draft, check_destination
+from scalemil.io.store.reading import StoreSource
+from scalemil.io.store.values import Part
 
-_BAGS_A_CHUNK = 2**18
+__all__ = ["BagWriter", "check_destination", "write_zarr"]
+
+_MOST_WAITING_BAGS = 4096
+
+
+def _number_type(dtype: Any) -> np.dtype | None:
+    with suppress(TypeError):
+        if dtype is None or np.dtype(dtype).kind in "biuf":
+            return None if dtype is None else stored_type(np.dtype(dtype))
+    raise InputError(f"dtype must be a type of real numbers, such as 'float32', not {dtype!r}.")
 
 
 class BagWriter:
-    """Streams bags into a new store. Nothing appears at `path` unless the ``with`` block ends well."""
+    """Streams bags into a store. Nothing changes at `path` unless the ``with`` block ends well.
+
+    Parameters
+    ----------
+    path : a folder or an fsspec URL.
+    overwrite : replace the store at `path`. Anything that is not a store is never replaced.
+    append : add to the store at `path`, or make it if there is none.
+    dtype : the type to store, to which floats may be rounded. Default: that of the first bags.
+    skip_empty : leave out bags that have no instances, which are otherwise an error.
+    feature_names, label_names : names for the columns of the instances, and of a label matrix.
+    attributes : a small JSON object to keep with the store, as ``bags.source.attributes``.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     with BagWriter(f"{folder}/bags.zarr") as writer:
+    ...         writer.add(np.ones((2, 3)), label="yes", id="007", coords=[[0, 0], [0, 1]])
+    ...     StoreSource(f"{folder}/bags.zarr").ids.tolist()
+    ['007']
+    """
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
+        path: Any,
         *,
         overwrite: bool = False,
+        append: bool = False,
+        dtype: Any = None,
+        skip_empty: bool = False,
         feature_names: Sequence[str] | None = None,
+        label_names: Sequence[Any] | None = None,
+        attributes: Mapping[str, Any] | None = None,
     ) -> None:
-        self.path = Path(path)
-        if self.path.exists() and not (overwrite and is_store(self.path)):
-            raise StoreError(
-                f"{path} already exists. Choose another path, or replace a store with --overwrite."
-            )
-        self._draft = self.path.with_name(f".{self.path.name}.{uuid.uuid4().hex}.partial")
-        self._feature_names = feature_names
-        self._array: ChunkedArray | None = None
-        self._pending: list[np.ndarray] = []
-        self._sizes: list[np.ndarray] = []
-        self._n_chunks = 0
-        self.columns: dict[str, np.ndarray | None] = {}
+        dtype = _number_type(dtype)
+        try:
+            described = {"attributes": json.loads(json.dumps(dict(attributes or {}), allow_nan=False))}
+        except (TypeError, ValueError) as error:
+            raise InputError(f"attributes must be plain JSON values ({error}).") from None
+        described["feature_names"] = None if feature_names is None else list(map(str, feature_names))
+        self._path, self._skip_empty = path, skip_empty
+        self._label_names = None if label_names is None else list(label_names)
+        self._waiting: list[tuple[Any, ...]] = []
+        self._waiting_bytes = self._n_seen = 0
+        self._width: int | None = None
+        self._column_shapes: dict[str, tuple[int, ...]] | None = None
+        self._open, self._failed = True, False
+        with writing_to(path):
+            self._draft = Draft(path, overwrite=overwrite, append=append)
+        try:
+            self._contents = Contents(self._draft, append, dtype, described)
+        except BaseException:
+            self._draft.close()
+            raise
 
-    def add_block(self, values: np.ndarray, sizes: np.ndarray) -> None:
-        if self._array is None:
-            height = max(1, CHUNK_BYTES // (values.shape[1] * values.itemsize))
-            self._array = ChunkedArray(
-                str(self._draft / "instances"), (height, values.shape[1]), values.dtype
-            )
-        if not np.can_cast(values.dtype, self._array.dtype):
-            raise InputError(
-                f"Bags of {values.dtype} follow bags of {self._array.dtype}. Give them one type."
-            )
-        self._sizes.append(sizes)
-        values, height = np.concatenate([*self._pending, values]), self._array.chunk_shape[0]
-        whole = len(values) // height * height
-        for start in range(0, whole, height):
-            self._array.write_chunk(self._n_chunks, values[start : start + height])
-            self._n_chunks += 1
-        self._pending = [values[whole:]]
+    def add(self, bag: Any, /, label: Any = None, id: Any = None, group: Any = None, **columns: Any) -> None:
+        """Add one (instances, features) array. Each of `columns` has an item for each instance."""
+        self._require_open()
+        name = str(self._n_seen) if id is None else repr(id := str(id))
+        self._n_seen += 1
+        bag = as_bag(bag, name, self._width)
+        # A copy, because a generator may fill the same array again.
+        bag = bag.toarray() if hasattr(bag, "toarray") else bag.copy()
+        if not len(bag):
+            if self._skip_empty:
+                return
+            raise InputError(f"Bag {name} has no instances. Remove it, or leave it out with skip_empty=True.")
+        if not (finite := np.isfinite(bag)).all():
+            row, feature = np.argwhere(~finite)[0]
+            raise InputError(non_finite_message(name, row, str(feature), bag[row, feature]))
+        columns = self._checked_columns(columns, name, len(bag))
+        self._width = bag.shape[1]
+        self._waiting.append(
+            (bag, name, columns, id, label.copy() if hasattr(label, "copy") else label, group)
+        )
+        self._waiting_bytes += bag.nbytes
+        if self._waiting_bytes >= CHUNK_BYTES or len(self._waiting) >= _MOST_WAITING_BAGS:
+            with self._step():
+                self._write_waiting()
+
+    def extend(self, bags: Bags) -> None:
+        """Add `Bags`, with all that they carry. Workers read and write the instances themselves."""
+        self._extend(as_bags(bags))
+
+    def close(self) -> None:
+        """Commit what was added. Leaving the ``with`` block does this."""
+        with self._step():
+            self._write_waiting()
+            self._contents.commit()
+        self._open = False
+        self._draft.close()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, error_type: Any, *_: Any) -> None:
-        try:
-            if error_type is None:
-                self._commit()
-        finally:
-            shutil.rmtree(self._draft, ignore_errors=True)
+    def __exit__(self, _: Any, error: BaseException | None, __: Any) -> None:
+        if error is not None:
+            self._abandon(error)
+        elif self._open or self._failed:
+            self.close()
 
-    def _commit(self) -> None:
-        if self._array is None:
-            raise InputError("There are no bags to write.")
-        if len(self._pending[0]):
-            self._array.write_chunk(self._n_chunks, self._pending[0])
-        offsets = offsets_of(np.concatenate(self._sizes))
-        group = zarr.open_group(self._draft, mode="a")
-        codecs = {"compressors": [zarr.codecs.Crc32cCodec()], "config": {"write_empty_chunks": True}}
-        shape = (int(offsets[-1]), self._array.chunk_shape[1])
-        group.create_array(
-            "instances", shape=shape, chunks=self._array.chunk_shape, dtype=self._array.dtype, **codecs
+    def _extend(self, bags: Bags, ids: np.ndarray | None = None, last: bool = False) -> None:
+        with self._step():
+            self._write_waiting()
+            self._contents.add_bags(bags, ids, last)
+        self._n_seen += len(bags)
+
+    def _checked_columns(self, given: Mapping[str, Any], name: str, size: int) -> dict[str, np.ndarray]:
+        columns = {title: np.array(values, ndmin=1) for title, values in given.items()}
+        for title, column in columns.items():
+            if len(column) != size or not column.size:
+                raise InputError(
+                    f"Bag {name} has {size} instances, but its {title!r} has shape {column.shape}."
+                )
+            if column.dtype.kind == "U":
+                columns[title] = np.array(given[title], object, ndmin=1)
+        shapes = {title: column.shape[1:] for title, column in columns.items()}
+        if self._column_shapes not in (None, shapes):
+            raise InputError(
+                f"Bag {name} has per-instance columns with rows of shape {shapes}, but the bags before it "
+                f"have {self._column_shapes}. Give every bag the same ones."
+            )
+        self._column_shapes = shapes
+        return columns
+
+    def _write_waiting(self) -> None:
+        if not self._waiting:
+            return
+        bags, names, columns, ids, labels, groups = map(list, zip(*self._waiting, strict=True))
+        self._waiting, self._waiting_bytes = [], 0
+        sizes = np.array([len(bag) for bag in bags])
+        self._contents.add_rows(
+            np.concatenate(bags),
+            sizes,
+            {title: np.concatenate([each[title] for each in columns]) for title in columns[0]},
+            {
+                "ids": Part.of_items(ids, "ids"),
+                "labels": Part.of_items(labels, "labels", self._label_names),
+                "groups": Part.of_items(groups, "groups"),
+            },
+            lambda row: f"bag {names[sizes.cumsum().searchsorted(row, side='right')]}",
         )
-        for name, column in {"offsets": offsets, **self.columns}.items():
-            if column is not None:
-                column = column.astype(np.dtypes.StringDType()) if column.dtype.kind == "O" else column
-                chunks = (min(len(column), _BAGS_A_CHUNK), *column.shape[1:])
-                group.create_array(name, data=column, chunks=chunks, **codecs)
-        names = self._feature_names and list(self._feature_names)
-        group.attrs["scalemil"] = {"format": FORMAT_VERSION, "feature_names": names}
-        if self.path.exists():
-            shutil.rmtree(self.path)
-        self._draft.rename(self.path)
+
+    def _require_open(self) -> None:
+        if not self._open:
+            state = "has failed, and has written nothing" if self._failed else "is closed"
+            raise InputError(f"The writer of {self._path} {state}. Make a new one.")
+
+    @contextmanager
+    def _step(self) -> Iterator[None]:
+        """After a failed write the arrays may disagree, so the writer can never commit."""
+        self._require_open()
+        try:
+            with writing_to(self._path):
+                yield
+        except BaseException as error:
+            self._abandon(error)
+            raise
+
+    def _abandon(self, error: BaseException) -> None:
+        if self._open:
+            self._open, self._failed = False, True
+            with suppress(ScalemilError, OSError):
+                if isinstance(error, InputError) or not self._contents.resumable:
+                    self._contents.discard()
+            self._draft.close()
 
 
-def _contents(block: Block) -> tuple[np.ndarray, np.ndarray]:
-    return block.values, block.sizes
+def _add_each(writer: BagWriter, items: Iterable[Any], given: Mapping[str, np.ndarray]) -> None:
+    count = 0
+    for count, item in enumerate(items, 1):
+        described = isinstance(item, tuple) and 0 < len(item) <= 4 and np.ndim(item[0]) == 2
+        bag, *rest = item if described else (item,)
+        about = dict(zip(("label", "id", "group"), rest, strict=False))
+        for name, column in given.items():
+            if count > len(column):
+                raise InputError(f"There are {len(column)} {name}s but more bags. Give one a bag.")
+            about[name] = column[count - 1]
+        writer.add(bag, **about)
+    for name, column in given.items():
+        as_column(column, count, f"{name}s")
 
 
 def write_zarr(
     bags: Bags | Iterable[Any],
-    path: str | os.PathLike[str],
+    path: Any,
     *,
     labels: Any = None,
     ids: Any = None,
     groups: Any = None,
-    overwrite: bool = False,
+    **options: Any,
 ) -> Bags:
-    """Write `Bags`, or any iterator of arrays, to a store, and return it opened."""
-    names = bags.feature_names if isinstance(bags, Bags) else None
-    with BagWriter(path, overwrite=overwrite, feature_names=names) as writer:
-        if isinstance(bags, Bags):
-            for values, sizes in plan_blocks(bags, in_order=True).stream(_contents, title="Writing"):
-                writer.add_block(values, sizes)
-            named = bags.source.ids is not None or len(bags) != len(bags.source.sizes)
-            writer.columns = {
-                "labels": bags.labels,
-                "groups": bags.groups,
-                "ids": bags.ids if named else None,
-            }
-            n_bags = len(bags)
-        else:
-            n_bags, width = 0, None
-            for n_bags, bag in enumerate(bags, 1):
-                bag = as_bag(bag, str(n_bags - 1), width)
-                width = bag.shape[1]
-                try:
-                    check_finite(Block(bag, np.array([0, len(bag)]), np.array([n_bags - 1])))
-                except NonFiniteError as error:
-                    raise InputError(str(error)) from None
-                writer.add_block(bag, np.array([len(bag)]))
+    """Write a store and return it, opened.
+
+    Parameters
+    ----------
+    bags : `Bags`, or any iterable of arrays or of ``(array, label[, id[, group]])`` tuples, read once.
+    labels, ids, groups : one for each bag, in place of any that the bags carry.
+    options : `overwrite`, `append`, `dtype` and the other options of `BagWriter`.
+    """
+    if isinstance(bags, Bags | str) or hasattr(bags, "columns") or not isinstance(bags, Iterable):
+        whole = bags if isinstance(bags, Bags) and len(bags) else as_bags(bags)
+        whole = whole if labels is None and groups is None else whole.with_labels(labels, groups)
+        ids = None if ids is None else as_ids(ids, len(whole))[whole.sizes > 0]
+        whole = whole.without_empty(options.get("skip_empty", False))
+        if options.get("label_names") is not None:
+            whole = whole[:]
+            whole.label_names = options["label_names"]
+        with BagWriter(path, **options) as writer:
+            writer._extend(whole, ids, last=True)
+    else:
+        given = {name: column for name, column in {"id": ids, "group": groups}.items() if column is not None}
+        given = {name: as_column(column, len(column), f"{name}s") for name, column in given.items()}
         if labels is not None:
-            writer.columns["labels"] = as_labels(labels, n_bags)
-        if ids is not None:
-            writer.columns["ids"] = as_ids(ids, n_bags)
-        if groups is not None:
-            writer.columns["groups"] = as_column(groups, n_bags, "groups")
-    return Bags(StoreSource(Path(path)))
+            given["label"] = as_labels(labels, len(labels))
+        with BagWriter(path, **{"label_names": names_in_sets(labels), **options}) as writer:
+            _add_each(writer, bags, given)
+    return Bags(StoreSource(path))

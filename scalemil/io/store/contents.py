@@ -1,0 +1,238 @@
+"""The arrays of a store that is being written, and the record that will describe them."""
+
+import re
+import uuid
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from scalemil.bags.block import offsets_of
+from scalemil.bags.collection import Bags
+from scalemil.bags.columns import as_ids
+from scalemil.engine import executor, journal
+from scalemil.errors import InputError
+from scalemil.io.outputs import require_disk
+from scalemil.io.store.arrays import CHUNK_BYTES, StoredArray
+from scalemil.io.store.draft import COLUMN_PREFIX, Draft
+from scalemil.io.store.reading import StoreSource
+from scalemil.io.store.record import FORMAT_VERSION, Record
+from scalemil.io.store.rows import Destination, RowWriter, column_values, join_pieces, plan_runs, write_runs
+from scalemil.io.store.values import Part, join
+
+# A block's share of a column is small, and reading it decodes whole chunks.
+_COLUMN_CHUNK_BYTES = 2**18
+
+
+def _write_chunk(array: StoredArray, values: np.ndarray, draft: Draft, number: int) -> None:
+    array.write_chunk(number, values[number * array.height : (number + 1) * array.height], draft.work)
+
+
+class Contents:
+    """`described` holds those fields of the record that the caller gave: names and attributes."""
+
+    def __init__(self, draft: Draft, append: bool, dtype: np.dtype | None, described: dict[str, Any]) -> None:
+        self._draft, self._dtype, self._described = draft, dtype, described
+        self._old = StoreSource(draft.store) if append and draft.old else None
+        self._identity = (self._old and self._old.record.identity) or uuid.uuid4().hex
+        self._destination: Destination | None = None
+        self._writers: list[RowWriter] = []
+        self._sizes: list[np.ndarray] = []
+        self._parts: dict[str, list[Part]] = {"ids": [], "labels": [], "groups": []}
+        self._n_rows = self._n_rows_in_place = 0
+        self._local = True
+        self.n_bags = 0
+        self.resumable = False
+        if self._old:
+            if dtype not in (None, self._old.dtype):
+                raise InputError(
+                    f"{draft.store} holds {self._old.dtype}, so {dtype} cannot be appended to it."
+                )
+            self._describe(Bags(self._old))
+
+    def add_rows(
+        self,
+        values: np.ndarray,
+        sizes: np.ndarray,
+        columns: Mapping[str, np.ndarray],
+        parts: Mapping[str, Part],
+        where: Callable[[int], str],
+    ) -> None:
+        """Bags that are in this process. `where` names the bag of a row."""
+        destination = self._prepare(values, columns, 0, uuid.uuid4().hex)
+        self._writers = self._writers or destination.writers(self._n_rows)
+        destination.write(self._writers, values, columns, where)
+        self._count(sizes, parts)
+        self._n_rows += len(values)
+
+    def add_bags(self, bags: Bags, ids: np.ndarray | None = None, last: bool = False) -> None:
+        """If these are the first and `last` bags, and a journal is open, an interrupted write can resume."""
+        self._describe(bags, ids)
+        if self._old:
+            self._per_bag()
+        runs, block_bytes = plan_runs(bags)
+        job, key = journal.active(), uuid.uuid4().hex
+        if job and last and self._destination is None:
+            self.resumable = True
+            key = journal.digest(job.key, [run.start for run in runs], bags.nbytes, self._draft.old)
+        columns = {name: bags[:1].instance_column(name) for name in bags.source.instance_columns}
+        destination = self._prepare(
+            np.empty((0, bags.n_features), bags.dtype), columns, bags.n_instances, key
+        )
+        if not self._draft.resumed:
+            require_disk(
+                self._draft.store, bags.n_instances * bags.n_features * destination.instances.dtype.itemsize
+            )
+        self._flush()
+        n_done = write_runs(bags, runs, block_bytes, destination, self._n_rows)
+        self._n_rows += bags.n_instances
+        self._local &= bags.source.in_memory
+        if job and n_done:
+            job.reused.append(f"{n_done:,} written bags")
+
+    def commit(self) -> None:
+        if self._destination is None:
+            raise InputError("There are no bags to write.")
+        per_bag, label_names = self._per_bag()
+        self._flush()
+        arrays = [self._finished(array, self._n_rows) for array in self._destination.arrays]
+        join_pieces(arrays, self._n_rows_in_place, self._draft.work, self._local)
+        for name, values in {"offsets": offsets_of(np.concatenate(self._sizes)), **per_bag}.items():
+            array = self._finished(
+                StoredArray.new(self._draft.folder / name, values, rows=len(values)), len(values)
+            )
+            numbers = range(-(-len(values) // array.height))
+            executor.run(partial(_write_chunk, array, values, self._draft), numbers, local=True)
+            arrays.append(array)
+        for array in arrays:
+            array.write_metadata(self._draft.work)
+        columns = {name: array.folder.name for name, array in self._destination.columns.items()}
+        described = {**self._described, "label_names": label_names, "identity": self._identity}
+        self._draft.commit(
+            Record(FORMAT_VERSION, self.n_bags, self._n_rows, list(per_bag), columns, **described)
+        )
+
+    def discard(self) -> None:
+        self._draft.discard()
+        if self._old and self._n_rows_in_place and Record.read(self._draft.store) == self._old.record:
+            for array in self._old.arrays.values():
+                for name in (array.folder / "c").names():
+                    if name.isdigit() and int(name) * array.height >= self._n_rows_in_place:
+                        (array.folder / "c" / name).remove()
+                if StoredArray.open(array.folder) != array:
+                    array.write_metadata(array.folder)
+
+    def _finished(self, array: StoredArray, n_rows: int) -> StoredArray:
+        """An array that fills no chunk gets a chunk of its own size."""
+        in_place = self._old and array in self._old.arrays.values()
+        height = array.height if in_place else min(array.height, n_rows)
+        return replace(array, shape=(n_rows, *array.shape[1:]), height=height, identity=self._identity)
+
+    def _describe(self, bags: Bags, ids: np.ndarray | None = None) -> None:
+        names, ours = bags.feature_names and list(bags.feature_names), self._described.get("feature_names")
+        if self.n_bags and names and ours and len(names) == len(ours) and names != ours:
+            at = next(i for i, name in enumerate(names) if name != ours[i])
+            raise InputError(
+                f"Feature {at} of {bags.source.name} is {names[at]!r}, but it is {ours[at]!r} in "
+                f"{self._draft.store}. Give the same columns in the same order."
+            )
+        self._described["feature_names"] = ours or names
+        self._described["attributes"] = {
+            **getattr(bags.source, "attributes", {}),
+            **self._described["attributes"],
+        }
+        if ids is None and (bags.source.ids is not None or not self.n_bags):
+            ids = bags.given_ids
+        columns = {"ids": ids, "labels": bags.labels, "groups": bags.groups}
+        self._count(
+            bags.sizes,
+            {
+                name: Part.of_array(len(bags), values, name, bags.label_names)
+                for name, values in columns.items()
+            },
+        )
+
+    def _count(self, sizes: np.ndarray, parts: Mapping[str, Part]) -> None:
+        self._sizes.append(sizes)
+        self.n_bags += len(sizes)
+        for name, part in parts.items():
+            self._parts[name].append(part)
+
+    def _per_bag(self) -> tuple[dict[str, np.ndarray], list[Any] | None]:
+        arrays = {}
+        for name, parts in self._parts.items():
+            parts[:] = (whole,) = [join(parts, name)]
+            if whole.values is not None:
+                arrays[name] = whole.values
+                if whole.missing is not None:
+                    arrays[f"{name}_missing"] = whole.missing
+        if (unnamed := arrays.pop("ids_missing", None)) is not None:
+            arrays["ids"] = np.where(unnamed, np.arange(self.n_bags).astype("T"), arrays["ids"])
+        if "ids" in arrays:
+            as_ids(arrays["ids"], self.n_bags)
+        for name, most in {"labels": 2, "groups": 1}.items():
+            if name in arrays and (arrays[name].ndim > most or not arrays[name].size):
+                raise InputError(
+                    f"Each bag's {name[:-1]} has shape {arrays[name].shape[1:]}. Give one value."
+                )
+        names = self._parts["labels"][0].names
+        if names is not None and arrays["labels"].shape[1:] != (len(names),):
+            raise InputError(
+                f"There are {len(names)} label_names for {arrays['labels'].shape[1]} columns of labels."
+            )
+        return arrays, names
+
+    def _flush(self) -> None:
+        while self._writers:
+            self._writers.pop().flush()
+
+    def _prepare(
+        self, values: np.ndarray, columns: Mapping[str, np.ndarray], n_rows: int, key: str
+    ) -> Destination:
+        """Where rows like these go. The first call settles the arrays' types and chunks."""
+        if self._destination is None:
+            self._draft.begin(key)
+            self._destination = (
+                self._continuing(self._old) if self._old else self._new(values, columns, n_rows)
+            )
+        width, names = self._destination.instances.shape[1], self._described.get("feature_names")
+        if values.shape[1] != width:
+            raise InputError(
+                f"The new bags have {values.shape[1]} features, but {self._draft.store} has {width}."
+            )
+        if names and len(names) != width:
+            raise InputError(f"There are {len(names)} feature_names for {width} features.")
+        if columns.keys() != self._destination.columns.keys():
+            raise InputError(
+                f"The new bags have the per-instance columns {list(columns)}, but {self._draft.store} has "
+                f"{list(self._destination.columns)}. Give every bag the same ones."
+            )
+        return self._destination
+
+    def _new(self, values: np.ndarray, columns: Mapping[str, np.ndarray], n_rows: int) -> Destination:
+        folder, arrays = self._draft.folder, {}
+        for number, (name, column) in enumerate(columns.items()):
+            # Any other name might mean something to a file system, or be taken for another.
+            place = (
+                folder / f"{COLUMN_PREFIX}{name if re.fullmatch('[a-z][a-z0-9_]{0,63}', name) else number}"
+            )
+            arrays[name] = StoredArray.new(place, column_values(column, name), _COLUMN_CHUNK_BYTES, n_rows)
+        like = values[:0].astype(self._dtype or values.dtype)
+        instances = StoredArray.new(folder / "instances", like, rows=n_rows)
+        return Destination(instances, arrays, self._draft.work, self._dtype is not None)
+
+    def _continuing(self, old: StoreSource) -> Destination:
+        """The old arrays grow in place. Tiny ones, and those that another program laid out, are copied."""
+        instances, self._n_rows = old.arrays["instances"], old.record.instances
+        columns = {name: old.arrays[array] for name, array in old.record.instance_columns.items()}
+        ours = all(array.identity and not array.foreign for array in old.arrays.values())
+        if ours and 2 * instances.chunk_bytes > CHUNK_BYTES:
+            self._n_rows_in_place = self._n_rows
+            return Destination(instances, columns, self._draft.work, self._dtype is not None)
+        destination = self._new(
+            instances.empty(0), {name: array.empty(0) for name, array in columns.items()}, 0
+        )
+        write_runs(Bags(old), *plan_runs(Bags(old)), destination, 0)
+        return destination

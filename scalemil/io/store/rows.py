@@ -1,0 +1,208 @@
+"""Writing runs of rows from many tasks at once.
+
+A task writes the chunks that lie wholly inside its run. Rows that share a chunk with another run become a
+piece, a file in the work folder, and a last pass joins each chunk's pieces. So every file has one writer,
+nothing is read from the source twice, and a task may safely run again.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, pairwise
+
+import numpy as np
+
+from scalemil.bags.block import Block, offsets_of
+from scalemil.bags.collection import Bags
+from scalemil.bags.loading import NonFiniteError, reader_in_order
+from scalemil.bags.source import Reader
+from scalemil.engine import executor, workers
+from scalemil.engine.planning import plan_blocks
+from scalemil.errors import InputError, StoreError
+from scalemil.io.locations import Location
+from scalemil.io.store import chunks
+from scalemil.io.store.arrays import StoredArray
+from scalemil.io.store.record import WORK
+from scalemil.io.store.values import cast, typed
+
+_BLOCKS_A_TASK = 8
+_LEAST_TASKS = 16
+_MOST_TASKS = 4096
+
+
+class RowWriter:
+    """Writes consecutive rows of `array`, from `start` on."""
+
+    def __init__(self, array: StoredArray, start: int, work: Location) -> None:
+        self._array, self._start, self._work = array, start, work
+        self._held: list[np.ndarray] = []
+        self._n_held = 0
+
+    def write(self, values: np.ndarray) -> None:
+        height = self._array.height
+        while len(values) >= (room := height - (self._start + self._n_held) % height):
+            self._hold(values[:room])
+            self.flush()
+            values = values[room:]
+        if len(values):
+            self._hold(values.copy())
+
+    def flush(self) -> None:
+        if not self._held:
+            return
+        array, values = self._array, self._held[0] if len(self._held) == 1 else np.concatenate(self._held)
+        if len(values) == array.height:
+            array.write_chunk(self._start // array.height, values, self._work)
+        else:
+            piece = self._work / f"piece.{self._start}.{len(values)}.{array.folder.name}"
+            piece.write_bytes(*chunks.encode(values, array.dtype))
+        self._start, self._held, self._n_held = self._start + len(values), [], 0
+
+    def _hold(self, values: np.ndarray) -> None:
+        self._held.append(values)
+        self._n_held += len(values)
+
+
+def _join(work: Location, task: tuple[StoredArray, int, int, list[tuple[int, int]]]) -> None:
+    array, number, n_old, pieces = task
+    first = number * array.height
+    values = array.empty(min(array.height, array.shape[0] - first))
+    filled = max(0, n_old - first)
+    if filled:
+        values[:filled] = array.read_chunks(number)[:filled]
+    for start, count in sorted(pieces):
+        if start == first + filled:
+            piece = work / f"piece.{start}.{count}.{array.folder.name}"
+            chunks.read_into([piece], values[None, filled : filled + count])
+            filled += count
+    if filled != len(values):
+        raise StoreError(f"Part of {array.chunk(number)} has vanished from {work}. Run the command again.")
+    array.write_chunk(number, values, work)
+
+
+def join_pieces(arrays: list[StoredArray], n_old: int, work: Location, local: bool) -> None:
+    """Write the chunks that tasks shared. `arrays` have their final shapes, and held `n_old` rows before."""
+    by_name, found = {array.folder.name: array for array in arrays}, defaultdict(list)
+    for file in work.names():
+        if file.startswith("piece."):
+            _, start, count, name = file.split(".", 3)
+            found[name, int(start) // by_name[name].height].append((int(start), int(count)))
+    tasks = [(by_name[name], number, n_old, pieces) for (name, number), pieces in found.items()]
+    task_bytes = 3 * max(array.chunk_bytes for array in arrays)
+    executor.run(
+        partial(_join, work), tasks, title="Joining", unit="chunks", task_bytes=task_bytes, local=local
+    )
+
+
+@dataclass(frozen=True)
+class Run:
+    """A task's share: its first row among the new ones, and readers of its blocks and their columns."""
+
+    start: int
+    n_bags: int
+    blocks: list[tuple[Callable[[], Block], dict[str, Reader]]]
+
+
+def plan_runs(bags: Bags) -> tuple[list[Run], int]:
+    """Runs that depend on the bags alone, so that a resumed job has the same ones, and the memory of one."""
+    # Computed bags, such as codes, may be far smaller than what is read to make them.
+    plan = plan_blocks(bags, per_bag=getattr(bags.source, "read_per_bag", 0), in_order=True)
+    edges = offsets_of(np.array(list(chain(*plan.counts))))
+    rows, index = offsets_of(np.add.reduceat(bags.sizes, edges[:-1])).tolist(), bags.index
+    blocks = [
+        (
+            load,
+            {
+                name: reader_in_order(bags.source, index[slice(*span)], name)
+                for name in bags.source.instance_columns
+            },
+        )
+        for load, span in zip(chain(*plan.groups), pairwise(edges), strict=True)
+    ]
+    size = max(min(_BLOCKS_A_TASK, len(blocks) // _LEAST_TASKS), -(-len(blocks) // _MOST_TASKS))
+    spans = pairwise([*range(0, len(blocks), size), len(blocks)])
+    return [Run(rows[a], int(edges[b] - edges[a]), blocks[a:b]) for a, b in spans], plan.block_bytes
+
+
+@dataclass(frozen=True)
+class Destination:
+    instances: StoredArray
+    columns: Mapping[str, StoredArray]
+    work: Location
+    may_round: bool
+
+    @property
+    def arrays(self) -> list[StoredArray]:
+        return [self.instances, *self.columns.values()]
+
+    def writers(self, start: int) -> list[RowWriter]:
+        return [RowWriter(array, start, self.work) for array in self.arrays]
+
+    def write(
+        self,
+        writers: list[RowWriter],
+        values: np.ndarray,
+        columns: Mapping[str, np.ndarray],
+        where: Callable[[int], str],
+    ) -> None:
+        writers[0].write(cast(values, self.instances.dtype, self.may_round, where))
+        for writer, (name, array) in zip(writers[1:], self.columns.items(), strict=True):
+            column = column_values(columns[name], name)
+            if column.shape != (len(values), *array.shape[1:]):
+                raise InputError(
+                    f"The column {name!r} of {where(0)} has rows of shape {column.shape[1:]}, and that of "
+                    f"the bags before it {array.shape[1:]}. Give it one shape."
+                )
+            writer.write(cast(column, array.dtype, False, lambda row, name=name: f"{name!r} of {where(row)}"))  # type: ignore[misc]
+
+
+def column_values(column: np.ndarray, name: str) -> np.ndarray:
+    """A per-instance column has no mask: a missing number is NaN, and missing text is empty."""
+    values, missing = typed(column, f"values of the column {name!r}")
+    return values if missing is None or values.dtype == chunks.TEXT else np.where(missing, np.nan, values)
+
+
+def _write_run(destination: Destination, first_row: int, run: Run) -> None:
+    writers = destination.writers(first_row + run.start)
+    for load, readers in run.blocks:
+        executor.stop_if_asked()
+        block = load()
+        # A task can outlive its driver, and must not write into the work of the next one.
+        if not (destination.work / "begun").exists():
+            raise StoreError(f"The work in {destination.work} has been abandoned.")
+
+        def where(row: int, block: Block = block) -> str:
+            return f"the bag at position {block.positions[block.owners[row]]}"
+
+        destination.write(writers, block.values, {name: read() for name, read in readers.items()}, where)
+    for writer in writers:
+        writer.flush()
+    (destination.work / f"done.{first_row + run.start}").write_bytes(b"")
+
+
+def write_runs(
+    bags: Bags, runs: list[Run], block_bytes: int, destination: Destination, first_row: int
+) -> int:
+    """Write the runs that are not yet done. Returns the number of bags that were."""
+    local = bags.source.in_memory
+    if not local:
+        workers.require_shared(
+            (destination.work / "begun").size,
+            f"the output folder {destination.work.path.partition('/' + WORK)[0]}",
+        )
+    done = set(destination.work.names())
+    left = [run for run in runs if f"done.{first_row + run.start}" not in done]
+    counts = [run.n_bags for run in left]
+    try:
+        executor.run(
+            partial(_write_run, destination, first_row),
+            left,
+            title="Writing",
+            counts=counts,
+            task_bytes=2 * block_bytes + 3 * destination.instances.chunk_bytes,
+            local=local,
+        )
+    except NonFiniteError as error:
+        raise bags.explain(error) from None
+    return len(bags) - sum(counts)
