@@ -1,0 +1,89 @@
+"""The bags that a search looks among."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from scalemil.bags.block import Block
+from scalemil.bags.collection import Bags
+from scalemil.bags.source import PackedSource
+from scalemil.engine import budget
+from scalemil.engine.planning import plan_blocks
+from scalemil.io.models import Saveable
+from scalemil.kernels.set_distances import candidate_distances
+from scalemil.kernels.tiles import as_instances
+from scalemil.neighbors.distances import Metric
+
+# Bags are copied into memory only if as much again is left for the index and the search.
+_HEADROOM = 2
+
+
+def _itself(block: Block) -> Block:
+    return block
+
+
+def _packed_values(bags: Bags) -> np.ndarray:
+    """All instances in one array, with only a few blocks held beside it."""
+    whole = isinstance(bags.source, PackedSource) and np.array_equal(
+        bags.index, range(len(bags.source.sizes))
+    )
+    if whole and bags.source.checked:
+        return bags.source.values  # type: ignore[attr-defined]
+    values, filled = np.empty((bags.n_instances, bags.n_features), bags.dtype), 0
+    for block in plan_blocks(bags, in_order=True).stream(_itself, title="Reading"):
+        values[filled : (filled := filled + len(block.values))] = block.values
+    return values
+
+
+class References(Saveable):
+    """Bags held as `values` and `sizes` if they fit, and otherwise read from their source when needed.
+
+    A model file or a pickle of an estimator always holds the values, so it works without that source.
+    """
+
+    values: np.ndarray | None
+
+    def __init__(self, bags: Bags) -> None:
+        self.sizes = bags.sizes
+        self.values = _packed_values(bags) if budget.fits(_HEADROOM * bags.nbytes) else None
+        if self.values is None:
+            self.bags = bags
+
+    @cached_property
+    def bags(self) -> Bags:
+        source = PackedSource(self.values, self.sizes)  # type: ignore[arg-type]
+        source.checked = True
+        return Bags(source)
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.values is not None:
+            return {"sizes": self.sizes, "values": self.values}
+        budget.require(self.bags.nbytes, "Saving the training bags with the model")
+        return {"sizes": self.sizes, "values": _packed_values(self.bags)}
+
+
+def distances_to(queries: Block, bags: Bags, candidates: np.ndarray, metric: Metric) -> np.ndarray:
+    """The exact distance from each scaled query to its row of `candidates` among `bags`; infinity for -1."""
+    out, affine = np.full(candidates.shape, np.inf, np.float32), metric.scaler.affine
+
+    def measure(values: np.ndarray, offsets: np.ndarray, numbers: np.ndarray) -> None:
+        others = (*as_instances(values, affine), affine, offsets)
+        candidate_distances(queries.values, queries.offsets, *others, numbers, metric.codes, metric.rank, out)
+
+    source = bags.source
+    if isinstance(source, PackedSource) and source.dtype.kind == "f" and len(bags) == len(source.sizes):
+        numbers = (
+            candidates if bags.given_ids is None else np.where(candidates < 0, -1, bags.index[candidates])
+        )
+        measure(source.values, source.offsets, numbers)
+    elif len(wanted := np.unique(candidates[candidates >= 0])):
+        numbers = np.full(len(bags) + 1, -1)
+        for block in plan_blocks(bags[wanted]).stream(_itself):
+            numbers[wanted[block.positions]] = np.arange(len(block))
+            measure(block.values, block.offsets, numbers[candidates])
+            numbers[wanted[block.positions]] = -1
+    return out * np.float32(metric.unit)
