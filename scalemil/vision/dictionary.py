@@ -1,0 +1,150 @@
+"""Max-margin multiple-instance dictionary learning."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import expit
+
+from scalemil.bags.block import Block, expand_ranges, offsets_of
+from scalemil.bags.collection import Bags
+from scalemil.bags.columns import names_in_sets
+from scalemil.base.parameters import check_count, check_positive, seed_from
+from scalemil.base.predictor import labels_for
+from scalemil.base.scaling import Scaler, affordable_sample
+from scalemil.base.targets import supervise
+from scalemil.codebooks.fitting import kmeans
+from scalemil.embedded.encoder import BagEncoder
+from scalemil.engine import budget
+from scalemil.engine.sampling import sample_instances, take_instances
+from scalemil.engine.threads import serial_blas
+from scalemil.errors import InputError
+from scalemil.linear.estimator import LinearClassifier
+
+_SAMPLE = 8192
+_LEAST_BAGS = 32
+
+
+def _draw(chances: np.ndarray, sizes: np.ndarray, share: float, random: np.random.Generator) -> np.ndarray:
+    """`share` of each bag's instances, drawn without repeats in proportion to `chances`."""
+    keys = random.exponential(size=len(chances)) / np.maximum(chances, 1e-300)
+    order = np.lexsort((keys, np.repeat(np.arange(len(sizes)), sizes)))
+    return order[expand_ranges(offsets_of(sizes)[:-1], np.ceil(share * sizes).astype(np.int64))]
+
+
+class MMDLEncoder(BagEncoder):
+    """Max-margin multiple-instance dictionary learning (Wang, Wang, Bai, Liu and Tu, ICML 2013).
+
+    For each class it learns `n_codes` linear classifiers, the G-codes, that tell clusters of the class's own
+    instances from each other and from the instances of all other bags. From k-means, it repeats: draw `share`
+    of each positive bag's instances by how positive they are, fit the multi-class SVM, and give each instance
+    to its best code. A bag's code is the highest response to each G-code, so it needs labels to fit.
+
+    Deviations: the SVM is one-against-the-rest with a squared hinge, not Crammer and Singer's; it learns from
+    8,192 instances a side, which are read once a class; responses are pooled over the whole bag, with no
+    spatial pyramid, and are standardised. Encoding takes one pass.
+
+    Parameters
+    ----------
+    n_codes : G-codes a class. A class with fewer distinct instances gets fewer.
+    C : the weight of the SVM's loss, on instances whose mean squared length is one.
+    share : the part of each positive bag that a round trains on.
+    sigma : the scale of the sigmoid that turns a response into a chance of being drawn.
+    n_rounds : the number of rounds.
+
+    Examples
+    --------
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from scalemil import LinearClassifier, make_bags
+    >>> bags = make_bags(400, n_features=8, noise=0)
+    >>> model = make_pipeline(MMDLEncoder(4), LinearClassifier()).fit(bags[:300], bags.labels[:300])
+    >>> model.score(bags[300:], bags.labels[300:]) > 0.7
+    True
+    """
+
+    def __init__(
+        self,
+        n_codes: int = 8,
+        *,
+        C: float = 1.0,
+        share: float = 0.7,
+        sigma: float = 0.1,
+        n_rounds: int = 5,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_codes = n_codes
+        self.C = C
+        self.share = share
+        self.sigma = sigma
+        self.n_rounds = n_rounds
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn the dictionary from bags and their classes or label sets."""
+        check_count("n_codes", self.n_codes)
+        check_count("n_rounds", self.n_rounds)
+        for name in ("C", "share", "sigma"):
+            check_positive(name, getattr(self, name))
+        if self.share > 1:
+            raise InputError(f"share must be at most 1, not {self.share}.")
+        bags, seed = self._training_bags(X), seed_from(self.random_state)
+        names = bags.label_names if y is None else names_in_sets(y)
+        supervision = supervise(labels_for(bags, y), bags.name_of, label_names=names)
+        holds = supervision.task.outputs(supervision.targets) > 0
+        holds = np.hstack([~holds, holds]) if holds.shape[1] == 1 else holds
+        usable = np.flatnonzero(holds.any(axis=0) & ~holds.all(axis=0))
+        if not len(usable):
+            raise InputError("Every bag has the same labels. A dictionary needs bags that differ.")
+        size = affordable_sample(_SAMPLE, bags.n_features)
+        budget.require(48 * size * bags.n_features, "Learning the dictionary", "use fewer features")
+        with serial_blas():
+            mean, factor = Scaler.from_bags(bags, seed).affine
+            self.scaler_ = Scaler(np.stack([mean, factor / np.sqrt(max(np.count_nonzero(factor), 1))]))
+            codes = [self._learn(bags, holds[:, at], size, seed + at) for at in usable]
+            #: A row for each G-code: its weights on scaled instances, and then its intercept.
+            self.codes_, self.code_scaler_ = np.vstack(codes).astype(np.float32), None
+            self.n_features_out_ = len(self.codes_)
+            some = np.sort(np.random.default_rng(seed).permutation(len(bags))[:_SAMPLE])
+            mean, factor = Scaler.fit(self.matrix(bags[some])).affine
+            self.code_scaler_ = Scaler(np.stack([mean, factor / np.sqrt(len(factor))]))
+        return self
+
+    def _learn(self, bags: Bags, holds: np.ndarray, size: int, seed: int) -> np.ndarray:
+        random = np.random.default_rng(seed)
+        order = random.permutation(np.flatnonzero(holds))
+        counts = np.minimum(bags.sizes[order], max(1, size // min(len(order), _LEAST_BAGS)))
+        counts = counts[: max(1, np.searchsorted(np.cumsum(counts), size, side="right"))]
+        some = bags[order[: len(counts)]]
+        starts = offsets_of(some.sizes)
+        rows = [
+            np.sort(random.choice(n, count, replace=False))
+            for n, count in zip(some.sizes, counts, strict=True)
+        ]
+        positives = self.scaler_(take_instances(some, np.concatenate(rows) + np.repeat(starts[:-1], counts)))
+        negatives = self.scaler_(sample_instances(bags[~holds], size, random))
+        centres = kmeans(positives, self.n_codes, seed)
+        responses = positives @ centres.T - np.square(centres).sum(axis=1) / 2
+        chances = np.ones(len(positives))
+        for _ in range(self.n_rounds):
+            drawn = _draw(chances, counts, self.share, random)
+            clusters = np.append(1 + responses[drawn].argmax(axis=1), np.zeros(len(negatives), int))
+            svm = LinearClassifier(self.C, class_weight="balanced", tol=1e-3)
+            svm.fit(np.vstack([positives[drawn], negatives]), clusters)
+            planes = np.column_stack([svm.coef_, svm.intercept_])
+            codes = 2 * planes if len(planes) == 1 else planes[1:] - planes[0]
+            responses = positives @ codes[:, :-1].T + codes[:, -1]
+            chances = expit(responses.max(axis=1) / self.sigma)
+        return codes
+
+    @property
+    def _bytes_per_instance(self) -> int:
+        return 4 * (self.n_features_in_ + self.n_features_out_)
+
+    def _encode(self, block: Block, out: np.ndarray) -> None:
+        responses = self.scaler_(block.values) @ self.codes_[:, :-1].T
+        pooled = np.maximum.reduceat(responses, block.offsets[:-1]) + self.codes_[:, -1]
+        out[:] = pooled if self.code_scaler_ is None else self.code_scaler_(pooled)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags

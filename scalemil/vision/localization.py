@@ -1,0 +1,128 @@
+"""Boxes from a model's instance scores, and how well they match the true ones."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from scalemil.bags.collection import Bags
+from scalemil.base.parameters import check_count, check_positive
+from scalemil.errors import InputError
+
+_OVERLAP = 0.3
+
+
+@dataclass(frozen=True)
+class Detections:
+    """Row i is `boxes[i]` (x0, y0, x1, y1) with `scores[i]`: instance `instances[i]` of bag `images[i]`.
+
+    From `locate`, rows follow the order of the bags, and each image's best box comes first. `labels` is the
+    class that a box speaks for.
+    """
+
+    images: np.ndarray
+    boxes: np.ndarray
+    scores: np.ndarray
+    instances: np.ndarray | None = None
+    labels: np.ndarray | None = None
+
+    def of(self, image: int) -> np.ndarray:
+        """The boxes of the bag at position `image`."""
+        return self.boxes[self.images == image]
+
+
+def box_iou(a: Any, b: Any) -> np.ndarray:
+    """Intersection over union of each box of `a` with each of `b`.
+
+    >>> box_iou([0, 0, 2, 2], [[1, 0, 3, 2], [0, 0, 2, 1]]).round(2).tolist()
+    [[0.33, 0.5]]
+    """
+    a, b = np.reshape(a, (-1, 1, 4)).astype(float), np.reshape(b, (1, -1, 4)).astype(float)
+    shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(axis=2)
+    areas = (a[..., 2:] - a[..., :2]).prod(axis=2) + (b[..., 2:] - b[..., :2]).prod(axis=2)
+    return shared / np.maximum(areas - shared, 1e-12)
+
+
+def best_apart(boxes: np.ndarray, scores: np.ndarray, k: int, overlap: float = _OVERLAP) -> list[int]:
+    """Non-maximum suppression: the `k` best boxes that overlap no better one by more than `overlap`."""
+    left, kept = np.argsort(-scores, kind="stable"), []
+    while len(left) and len(kept) < k:
+        kept.append(int(left[0]))
+        left = left[1:][box_iou(boxes[left[0]], boxes[left[1:]])[0] <= overlap] if k > 1 else left
+    return kept
+
+
+def scored_boxes(
+    model: Any, bags: Bags, label: Any = None
+) -> Iterator[tuple[int, np.ndarray, np.ndarray, Any]]:
+    """For each bag, in storage order: its position, boxes and scores, and the class that they speak for."""
+    if not isinstance(bags, Bags) or "box" not in bags.source.instance_columns:
+        raise InputError("These bags have no boxes. Make them from images, with --generator or image_bags.")
+    if not hasattr(model, "stream_instance_scores"):
+        raise InputError(f"A {type(model).__name__} does not score instances. Pass a fitted MIL model.")
+    for block in model.stream_instance_scores(bags, label):
+        boxes = np.split(bags[block.positions].instance_column("box"), block.offsets[1:-1])
+        names = model.classes_[block.columns["class"]] if "class" in block.columns else [None] * len(block)
+        yield from zip(block.positions.tolist(), boxes, block, names, strict=True)
+
+
+def locate(model: Any, bags: Bags, k: int = 1, label: Any = None, *, overlap: float = _OVERLAP) -> Detections:
+    """The boxes of each bag's `k` key instances, by any fitted model.
+
+    A box whose IoU with a better one passes `overlap` is skipped. `label` is as in ``instance_scores``. Every
+    image gets a box, whether or not the model finds the class in it: see the scores, or ``predict``.
+    """
+    check_count("k", k)
+    check_positive("overlap", overlap)
+    rows = []
+    for position, boxes, scores, name in scored_boxes(model, bags, label):
+        rows += [
+            (position, boxes[at].tolist(), scores[at], at, name)
+            for at in best_apart(boxes, scores, k, overlap)
+        ]
+    return Detections(*map(np.array, zip(*sorted(rows, key=lambda row: row[0]), strict=True)))
+
+
+def _checked(found: Detections, truth: Sequence[Any]) -> list[np.ndarray]:
+    boxes = [np.reshape(np.asarray(some, float), (-1, 4)) for some in truth]
+    if found.images.max(initial=-1) >= len(boxes) or not any(map(len, boxes)):
+        raise InputError("The truth needs an array of boxes for each image, and at least one box in all.")
+    for image, some in enumerate(boxes):
+        if not (some[:, 2:] > some[:, :2]).all():
+            raise InputError(f"A true box of image {image} is empty. Boxes are x0, y0, x1, y1, not sizes.")
+    return boxes
+
+
+def corloc(found: Detections, truth: Sequence[Any], iou: float = 0.5) -> float:
+    """Of the images that have a true box, the share whose best box matches one.
+
+    `truth` has an (n, 4) array for each image, empty where the object is absent.
+
+    >>> found = Detections(np.array([0, 1]), np.array([[0, 0, 4, 4]] * 2), np.array([0.9, 0.8]))
+    >>> corloc(found, [[[0, 0, 4, 5]], [[5, 5, 9, 9]]])
+    0.5
+    """
+    boxes, order = _checked(found, truth), np.argsort(-found.scores, kind="stable")
+    best = order[np.unique(found.images[order], return_index=True)[1]]
+    hits = sum(bool((box_iou(found.boxes[at], boxes[found.images[at]]) >= iou).any()) for at in best)
+    return hits / sum(len(some) > 0 for some in boxes)
+
+
+def average_precision(found: Detections, truth: Sequence[Any], iou: float = 0.5) -> float:
+    """The area under the interpolated precision-recall curve, as in PASCAL VOC since 2010.
+
+    A true box can be found once, and any further box on it is a false alarm. Boxes of equal score count
+    together, so the order of the images does not matter.
+    """
+    boxes, order = _checked(found, truth), np.argsort(-found.scores, kind="stable")
+    hits, taken = np.zeros(len(order)), set()
+    for rank, at in enumerate(order):
+        overlaps = box_iou(found.boxes[at], boxes[found.images[at]])[0]
+        if overlaps.max(initial=-1) >= iou and (match := (found.images[at], overlaps.argmax())) not in taken:
+            taken.add(match)
+            hits[rank] = 1
+    ends = np.flatnonzero(np.diff(found.scores[order], append=-np.inf))
+    recalled = np.cumsum(hits)[ends]
+    precision = np.maximum.accumulate((recalled / (ends + 1))[::-1])[::-1]
+    return float(precision @ np.diff(recalled, prepend=0) / sum(map(len, boxes)))
