@@ -125,7 +125,9 @@ def liblinear(args: Namespace, targets: Targets) -> None:
     theirs = encoding_seconds + solving_seconds
     aucs = roc_auc_score(test.labels, model.decision_function(test)), peer_auc(svm, mixture, test)
     detail = f"{ours:.2f} s against {encoding_seconds:.1f} + {solving_seconds:.1f} s; AUC {aucs[0]:.4f}, {aucs[1]:.4f}"
-    targets.at_least(f"Store to MIFV, {len(store):,} bags: times VLFeat + LinearSVC", theirs / ours, 10, detail)
+    targets.at_least(
+        f"Store to MIFV, {len(store):,} bags: times VLFeat + LinearSVC", theirs / ours, 10, detail
+    )
     same = sm.LinearClassifier().fit(codes, store.labels)
     excess = objective(same, codes, store.labels) / objective(svm, codes, store.labels) - 1
     targets.at_most("  objective above LIBLINEAR's on the same codes, %", 100 * excess, 0.1)
@@ -152,7 +154,9 @@ def memory(args: Namespace, targets: Targets) -> None:
     options = ["--set", "n_components=16", "--memory", "1.5GB", "--overwrite", "--quiet"]
     out = args.scratch / "model.smil"
     seconds, peak = run_measured("-m", "scalemil", "train", store.source.name, "--out", out, *options)
-    targets.at_most(f"scalemil train, {len(store):,} bags, --memory 1.5GB: peak GB", peak / 1e9, 1.5, f"{seconds:.1f} s")
+    targets.at_most(
+        f"scalemil train, {len(store):,} bags, --memory 1.5GB: peak GB", peak / 1e9, 1.5, f"{seconds:.1f} s"
+    )
 
 
 def workers(args: Namespace, targets: Targets) -> None:

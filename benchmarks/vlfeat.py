@@ -29,7 +29,9 @@ def _fisher_loop(values, offsets, means, variances, weights, out):
     for bag in range(len(out)):
         data, n = values[offsets[bag]].ctypes.data, offsets[bag + 1] - offsets[bag]
         mixture = means.ctypes.data, variances.ctypes.data, weights.ctypes.data
-        _fisher(out[bag].ctypes.data, _FLOAT32, mixture[0], d, k, mixture[1], mixture[2], data, n, _ROOT_AND_L2)
+        _fisher(
+            out[bag].ctypes.data, _FLOAT32, mixture[0], d, k, mixture[1], mixture[2], data, n, _ROOT_AND_L2
+        )
 
 
 @numba.njit(nogil=True)
@@ -41,7 +43,9 @@ def _vlad_loop(values, offsets, means, assignments, out):
         _vlad(out[bag].ctypes.data, _FLOAT32, means.ctypes.data, d, k, data, n, chosen, _VLAD_ROOT)
 
 
-def in_parallel(values: np.ndarray, offsets: np.ndarray, width: int, encode: Callable[..., None]) -> np.ndarray:
+def in_parallel(
+    values: np.ndarray, offsets: np.ndarray, width: int, encode: Callable[..., None]
+) -> np.ndarray:
     """Calls ``encode(float32 values, offsets, out)`` on runs of bags."""
     out = np.empty((len(offsets) - 1, width), np.float32)
 
@@ -59,7 +63,10 @@ def fisher(values: np.ndarray, offsets: np.ndarray, *mixture: np.ndarray) -> np.
     """`mixture` is means, variances and weights."""
     means, variances, weights = (np.ascontiguousarray(part, np.float32) for part in mixture)
     return in_parallel(
-        values, offsets, 2 * means.size, lambda x, at, out: _fisher_loop(x, at, means, variances, weights, out)
+        values,
+        offsets,
+        2 * means.size,
+        lambda x, at, out: _fisher_loop(x, at, means, variances, weights, out),
     )
 
 

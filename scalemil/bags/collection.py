@@ -111,7 +111,7 @@ class Bags:
         source.values.flags.writeable = False
         source.checked, source.name, source.feature_names = True, self.source.name, self.feature_names
         source.labels, source.groups, source.label_names = self.labels, self.groups, self.label_names
-        source.ids = self.given_ids
+        source.ids, source.attributes = self.given_ids, dict(self.source.attributes)
         return Bags(source)
 
     @property

@@ -1,8 +1,10 @@
 """Where bags come from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
+from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +32,10 @@ class Source(ABC):
     cuts: np.ndarray | None = None
     #: Bytes that a reader needs beside its result.
     read_overhead = 0
+    #: For a source computed from another, the bytes that it reads there for each bag.
+    read_per_bag = 0
+    #: Facts about the whole collection that a copy keeps, as JSON values.
+    attributes: Mapping[str, Any] = MappingProxyType({})
     feature_names: Sequence[str] | None = None
     #: What the columns of a label matrix stand for.
     label_names: Sequence[str] | None = None

@@ -50,7 +50,7 @@ class BagEstimator(Estimator):
         if trained and given and list(given) != trained and set(given) & set(trained):
             at = next(i for i, name in enumerate(given) if name != trained[i])
             raise InputError(
-                f"Feature {at} of {bags.source.name} is {given[at]!r}, but it was {trained[at]!r} in training. "
+                f"Feature {at} of {bags.source.name} is {given[at]!r}, but was {trained[at]!r} in training. "
                 "Give the same columns in the same order."
             )
         return bags

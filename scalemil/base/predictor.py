@@ -1,5 +1,6 @@
 """The scikit-learn interface of every model, written once."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -93,6 +94,15 @@ def labels_for(bags: Bags, y: Any) -> np.ndarray:
     return labels
 
 
+def only_labelled(bags: Bags, supervision: Supervision) -> tuple[Bags, Supervision]:
+    labelled = supervision.labelled
+    if labelled is None:
+        return bags, supervision
+    chosen = supervision[labelled]
+    uniform = chosen.weights is not None and (chosen.weights == 1).all()
+    return bags[labelled], replace(chosen, weights=None) if uniform else chosen
+
+
 class BagClassifier(Predictor, Explainer):
     """A subclass writes `_fit`, `_bag_scores` and `_instance_scores`, and gets the rest of the interface.
 
@@ -100,6 +110,9 @@ class BagClassifier(Predictor, Explainer):
     """
 
     _tasks: tuple[str, ...] = ("classification",)
+    #: Whether `_fit` can use bags without a label: always, never, or only if the bags themselves say so
+    #: (None), since a gap in a separate `y` is more often a mistake.
+    _takes_unlabelled: bool | None = False
     class_weight: Any = None
 
     def _fit(self, bags: Bags, supervision: Supervision) -> None:
@@ -115,14 +128,17 @@ class BagClassifier(Predictor, Explainer):
         bags = self._training_bags(X)
         names = bags.label_names if y is None else names_in_sets(y)
         labels = labels_for(bags, y)
-        supervision = supervise(labels, bags.name_of, sample_weight, self.class_weight, self.task, names)
+        gaps = y is None if self._takes_unlabelled is None else self._takes_unlabelled
+        supervision = supervise(
+            labels, bags.name_of, sample_weight, self.class_weight, self.task, names, gaps
+        )
         if supervision.task.kind not in self._tasks:
             wanted = _TASK_NAMES[supervision.task.kind]
             raise InputError(
                 f"{type(self).__name__} cannot predict {wanted}. Use a model that can, such as MIFV."
             )
         with serial_blas():
-            self._find_positive(bags, supervision)
+            self._find_positive(*only_labelled(bags, supervision))
             self._fit(bags, supervision)
         self.task_ = supervision.task
         return self

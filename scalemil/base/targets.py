@@ -13,11 +13,19 @@ from scalemil.errors import InputError
 
 @dataclass(frozen=True)
 class Supervision:
-    """What a learner is to fit: for each bag a compact target, which ``task.outputs`` expands, and a weight."""
+    """What a learner is to fit: for each bag a weight, and a compact target that ``task.outputs`` expands."""
 
     task: Task
     targets: np.ndarray
     weights: np.ndarray | None
+    #: Which bags have a label, unless all do. The others have weight 0 and a target that means nothing.
+    labelled: np.ndarray | None = None
+
+    def __getitem__(self, bags: np.ndarray) -> "Supervision":
+        """The supervision of some labelled bags."""
+        return Supervision(
+            self.task, self.targets[bags], None if self.weights is None else self.weights[bags]
+        )
 
     @property
     def columns(self) -> dict[str, np.ndarray]:
@@ -52,12 +60,22 @@ def supervise(
     class_weight: Any = None,
     task: str = "classification",
     label_names: Any = None,
+    unlabelled: bool = False,
 ) -> Supervision:
-    """Check labels and weights. `name_of` gives a bag's name from its position."""
+    """Check labels and weights. `name_of` gives a bag's name from its position.
+
+    A bag without a label is an error unless `unlabelled`.
+    """
     check_choice("task", task, ["classification", "regression"])
-    if (missing := is_missing(labels)).any():
+    missing, weights = is_missing(labels), check_weights(sample_weight, len(labels))
+    if missing.all() or (missing.any() and not unlabelled):
         raise InputError(f"Bag {name_of(int(missing.argmax()))} has no label. Label it or leave it out.")
-    weights = check_weights(sample_weight, len(labels))
+    if missing.any():
+        known_weights = None if weights is None else weights[~missing]
+        known = supervise(labels[~missing], name_of, known_weights, class_weight, task, label_names)
+        targets, weights = np.zeros(labels.shape, known.targets.dtype), np.zeros(len(labels))
+        targets[~missing], weights[~missing] = known.targets, 1 if known.weights is None else known.weights
+        return Supervision(known.task, targets, weights, ~missing)
     if task == "classification" and labels.ndim == 1:
         return _classes(labels, weights, class_weight)
     if class_weight is not None:

@@ -57,7 +57,8 @@ def kmeans(points: np.ndarray, n_centres: int, seed: int) -> np.ndarray:
     with serial_faiss():
         # The limits keep faiss from drawing a smaller sample of its own, and from printing advice.
         limits = {"min_points_per_centroid": 1, "max_points_per_centroid": len(points)}
-        model = faiss.Kmeans(points.shape[1], n_centres, niter=_KMEANS_STEPS, seed=seed % 2**31, **limits)
+        start = {"init_method": faiss.ClusteringInitMethod_KMEANS_PLUS_PLUS, "seed": seed % 2**31}
+        model = faiss.Kmeans(points.shape[1], n_centres, niter=_KMEANS_STEPS, **start, **limits)
         model.train(points)
     return model.centroids.astype(np.float64)
 

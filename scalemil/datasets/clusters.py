@@ -13,6 +13,7 @@ from scalemil.bags.collection import Bags
 from scalemil.bags.source import Reader, Source
 from scalemil.base.parameters import check_count, check_positive, seed_from
 from scalemil.engine.planning import cut
+from scalemil.engine.threads import serial_blas
 from scalemil.errors import InputError
 
 # Bags are drawn in batches of about this many values, each with its own seed, so any part can be made alone.
@@ -43,7 +44,8 @@ class _World:
         clusters = np.where(random.random(n) < 0.5, favourites, clusters)
         values = random.standard_normal((n, self.centres.shape[1]), np.float32)
         values *= self.spreads[clusters]
-        values += random.standard_normal((n, len(self.loadings)), np.float32) @ self.loadings
+        with serial_blas():
+            values += random.standard_normal((n, len(self.loadings)), np.float32) @ self.loadings
         witness = self.witnesses(batch, sizes, counts)
         values += self.centres[clusters] * ~witness[:, None]
         values[witness] += self.concepts[np.repeat(classes, sizes)[witness]]

@@ -8,7 +8,7 @@ import numpy as np
 from scalemil.bags.block import Block, Rows
 from scalemil.bags.collection import Bags
 from scalemil.base.parameters import seed_from
-from scalemil.base.predictor import BagClassifier
+from scalemil.base.predictor import BagClassifier, only_labelled
 from scalemil.base.targets import Supervision
 from scalemil.embedded.encoder import BagEncoder
 from scalemil.embedded.foreign import fit_foreign
@@ -27,6 +27,7 @@ class EmbeddedClassifier(BagClassifier):
     """A subclass names its encoder's class, and takes those of the encoder's parameters that it offers."""
 
     _tasks = ("classification", "multilabel", "regression")
+    _takes_unlabelled: bool | None = None
     _encoder_class: type[BagEncoder]
     C: float
     loss: str
@@ -44,6 +45,7 @@ class EmbeddedClassifier(BagClassifier):
     def _fit(self, bags: Bags, supervision: Supervision) -> None:
         check_linear(self.loss, self.C)
         self.encoder_ = self._make_encoder().fit(bags)
+        bags, supervision = only_labelled(bags, supervision)
         self.learners_: list[Any]
         if self.classifier is None:
             rows = self.encoder_.rows(bags, supervision.columns)
@@ -70,7 +72,7 @@ class EmbeddedClassifier(BagClassifier):
         return np.broadcast_to(shares[:, None], (len(shares), self.task_.n_outputs))
 
     def _scores_alone(self, values: np.ndarray) -> np.ndarray:
-        """A model that is not linear has no additive shares, so each instance is scored as a bag of its own."""
+        """Another learner has no additive shares, so each instance is scored as a bag of its own."""
         step, scores = max(1, settings.block_bytes() // (4 * self.encoder_.n_features_out_)), []
         for part in np.split(values, range(step, len(values), step)):
             alone = Block(part, np.arange(len(part) + 1), np.arange(len(part)))

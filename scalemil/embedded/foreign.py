@@ -25,7 +25,7 @@ _CERTAIN = 1e-12
 
 @dataclass(frozen=True)
 class ForeignLearner(Saveable):
-    """Gives scores as a `LinearModel` does, from one fitted estimator, or from one for each of a label set."""
+    """Scores as a `LinearModel` does, from one fitted estimator, or from one for each of a set of labels."""
 
     estimators: list[Any]
     slope = 1.0

@@ -126,7 +126,11 @@ def sum_residuals(
     stride, rows = padded(d), tile_rows(d)
     narrow_affine = affine.astype(np.float32)
     panels, bias = pack_panels(gains, centres, bias)
-    tile, costs, added = aligned_zeros(rows * stride), aligned_zeros(rows * bias.size), aligned_zeros(bias.size)
+    tile, costs, added = (
+        aligned_zeros(rows * stride),
+        aligned_zeros(rows * bias.size),
+        aligned_zeros(bias.size),
+    )
     means, row_gains = _padded_rows(centres), _padded_rows(gains)
     real_lanes = _padded_rows(np.ones((1, d), np.float32))
     n_sums = centres.size * (2 if soft else 1)

@@ -17,6 +17,7 @@ from scalemil.linear.passes import Problem, Sample, scores_at
 # Up to this many multiplications, the product is cheap enough to make in float64.
 _PRECISE_WORK = 2e9
 _SLABS = 4
+_SHRINKAGE = 0.5
 
 
 def join(samples: Sequence[Sample]) -> Sample:
@@ -48,14 +49,18 @@ class InverseHessian:
             part = rows[filled : (filled := filled + np.count_nonzero(bend))]
             np.subtract(values if bend.all() else values[bend > 0], self.mean.astype(dtype), out=part)
             part *= np.sqrt(bend[bend > 0]).astype(dtype)[:, None]
+        # A sample overrates the directions of its own rows and misses others, the more so the thinner it is.
+        # Shrinking towards the diagonal evens that out. It is folded into the rows, as a change of units.
+        thinness = width / max(n_rows, 1)
+        shrinkage = _SHRINKAGE * share_unseen * thinness * min(1, 2 * thinness)
+        self.units = ((1 + shrinkage * np.einsum("ij,ij->j", rows, rows)) ** -0.5).astype(dtype)
+        rows *= self.units
+        #: True if the estimate gives only the shape of the Hessian, and not its scale.
+        self.rough = shrinkage > 1
         self.rows = rows if n_rows < width else None
         gram = _gram(rows.T if n_rows < width else rows)
-        # A thin sample sees no curvature in most directions. Crediting them with a sampled row's
-        # average keeps steps there from being far too long.
-        thin = n_rows < 2 * width
-        self.ridge = 1 + thin * share_unseen * float(gram.trace()) / max(n_rows, width)
         gram.flat[:: len(gram) + 1] *= 1 + 4 * np.sqrt(len(gram)) * np.finfo(dtype).eps
-        gram.flat[:: len(gram) + 1] += self.ridge
+        gram.flat[:: len(gram) + 1] += 1
         self.factor = cho_factor(gram.T, lower=True, overwrite_a=True, check_finite=False)
 
     @staticmethod
@@ -65,22 +70,23 @@ class InverseHessian:
 
     def __call__(self, gradient: np.ndarray) -> np.ndarray:
         """``H⁻¹ g`` for each row ``[g_w, g_b]``."""
-        reduced = (gradient[:, :-1] - gradient[:, -1:] * self.mean).T.astype(self.factor[0].dtype)
+        reduced = ((gradient[:, :-1] - gradient[:, -1:] * self.mean) * self.units).T.astype(self.units.dtype)
         if self.rows is None:
             step = cho_solve(self.factor, reduced, check_finite=False).T
         else:
             seen = self.rows.T @ cho_solve(self.factor, self.rows @ reduced, check_finite=False)
-            step = (reduced - seen).T / self.ridge
+            step = (reduced - seen).T
+        step = step * self.units
         return np.column_stack([step, gradient[:, -1] / self.total - step @ self.mean])
 
     def leverage(self, values: np.ndarray) -> np.ndarray:
         """``[x, 1] H⁻¹ [x, 1]ᵀ`` for each row x."""
-        centred = values - self.mean.astype(self.factor[0].dtype)
+        centred = (values - self.mean.astype(self.units.dtype)) * self.units
         right = centred.T if self.rows is None else self.rows @ centred.T
         solved = solve_triangular(self.factor[0], right, lower=True, check_finite=False)
         inner = np.einsum("ij,ij->j", solved, solved)
         if self.rows is not None:
-            inner = np.maximum(np.einsum("ij,ij->i", centred, centred) - inner, 0) / self.ridge
+            inner = np.maximum(np.einsum("ij,ij->i", centred, centred) - inner, 0)
         return inner + 1 / self.total
 
 

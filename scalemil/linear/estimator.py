@@ -31,7 +31,7 @@ class LinearClassifier(Predictor, Estimator):
     """A linear model on a NumPy, SciPy sparse or Dask matrix, such as an encoder's output.
 
     Minimises ``|w|²/2 + C Σ weight · loss(w·x + b, y)``, one class against the rest. The intercept is not
-    penalised. Rows are streamed in a few passes, in any order; docs/methods.md describes the solver.
+    penalised. Rows are streamed in a few passes, in any order; docs/embedded.md describes the solver.
 
     Parameters
     ----------

@@ -33,6 +33,7 @@ _HELD_OUT_ROWS = 1024
 _WORK_A_VALUE = 20
 _WORK_A_PASS = 2e7
 _NOISE = 1e-7
+_ROUGH_MARGIN = 8
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Solution:
 
 def sample_size(n_rows: int, width: int, n_problems: int = 1) -> int:
     """Rows for one Hessian: several times the features, and more where passes are dear."""
-    wanted = np.clip(n_rows // 32, 6 * width, 16 * width)
+    wanted = np.clip(n_rows // 32, 5 * width, 16 * width)
     affordable = _SAMPLE_BYTES // (4 * width * n_problems)
     return int(min(n_rows, max(wanted, _LEAST_SAMPLE), max(affordable, 64)))
 
@@ -124,8 +125,8 @@ def _direction(gradient: np.ndarray, inverse: InverseHessian, history: deque) ->
         amounts.append((weight * _dot(moved, direction))[:, None])
         direction = direction - amounts[-1] * change
     direction = inverse(direction)
-    if history and len(gradient) > 1:
-        # Outputs share one Hessian, so each needs its own scale.
+    if history and (len(gradient) > 1 or inverse.rough):
+        # A shared or rough Hessian leaves the scale open, so the last step sets it.
         moved, change, weight = history[-1]
         bend = weight * _dot(change, inverse(change))
         direction /= np.where(bend > 0, bend, 1)[:, None]
@@ -154,7 +155,8 @@ def _minimise(
     while True:
         direction = _direction(gradient, inverse, history)
         slope = _dot(gradient, direction)
-        unsolved = (-slope / 2 > tol * objective) & (-slope * step > 1e-3 * _NOISE * objective)
+        gap = -slope / 2 * (_ROUGH_MARGIN if inverse.rough else 1)
+        unsolved = (gap > tol * objective) & (-slope * step > 1e-3 * _NOISE * objective)
         if not unsolved.any() or passes >= _MOST_PASSES:
             break
         trial = point + (step * unsolved)[:, None] * direction
@@ -179,7 +181,9 @@ def _minimise(
         curvature = answer.curvature if better.all() else curvature
         gaps.append(-slope.sum())
 
-        slow = len(gaps) > max(2, passes_a_hessian) and gaps[-1] > gaps[-3] / 10
+        slow = (
+            len(gaps) > max(_HISTORY if inverse.rough else 2, passes_a_hessian) and gaps[-1] > gaps[-3] / 10
+        )
         if better.all() and problem.loss != "ridge" and (always_fresh or slow):
             if not whole:
                 answer = yield Query(problem, point, size / max(curvature, 1e-300))

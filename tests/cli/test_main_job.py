@@ -29,7 +29,9 @@ def test_from_generated_bags_to_predictions(cli):
     assert list(rows[0]) == ["bag", "prediction", "score_0", "score_1"]
     assert_allclose([float(row["score_1"]) for row in rows], model.predict_proba(bags)[:, 1], atol=1e-6)
     cli("encode", "a.zarr", "--using", "m.smil", "--out", "codes.zarr")
-    assert_allclose(np.concatenate(list(sm.open_bags("codes.zarr"))), model.encoder_.transform(bags), atol=1e-3)
+    assert_allclose(
+        np.concatenate(list(sm.open_bags("codes.zarr"))), model.encoder_.transform(bags), atol=1e-3
+    )
 
 
 def test_explain_names_the_witnesses(cli):

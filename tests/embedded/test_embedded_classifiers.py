@@ -60,7 +60,7 @@ def test_any_classifier_can_replace_the_linear_one(make, classifier, tmp_path):
 
 def test_partial_fit_streams_a_store_sorted_by_label(sorted_store, monkeypatch):
     monkeypatch.setattr(foreign, "_BATCH_BYTES", 5000)
-    monkeypatch.setattr(SGDClassifier, "fit", None)
+    monkeypatch.setattr(SGDClassifier, "fit", lambda *_: pytest.fail("all codes were held at once"))
     assert sm.MIFV(2, classifier=SGDClassifier()).fit(sorted_store).score(TEST, TEST_Y) > 0.9
 
 
@@ -98,7 +98,9 @@ def test_label_sets(learner):
     def both(seed):
         random = np.random.default_rng(seed)
         matrix = random.integers(2, size=(200, 2))
-        parts = [planted(labels=column * kind, seed=seed + kind)[0] for kind, column in enumerate(matrix.T, 1)]
+        parts = [
+            planted(labels=column * kind, seed=seed + kind)[0] for kind, column in enumerate(matrix.T, 1)
+        ]
         return list(map(np.vstack, zip(*parts, strict=True))), matrix
 
     (train, y), (test, test_y) = both(0), both(10)
@@ -118,3 +120,13 @@ def test_one_witness_in_fifty_still_predicts_both_classes(make):
     model, (test, y) = make().fit(*bags(0)), bags(1)
     assert 0.2 < model.predict(test).mean() < 0.8
     assert model.score(test, y) > 0.55
+
+
+def test_unlabelled_bags_shape_the_codebook_and_nothing_else():
+    labels = np.where(np.arange(120) < 40, np.array(["no", "yes"], object)[Y], None)
+    model = sm.MIFV(3).fit(sm.Bags.from_arrays(TRAIN, labels))
+    encoder = sm.FisherEncoder(3).fit(TRAIN)
+    expected = sm.LinearClassifier().fit(encoder.transform(TRAIN[:40]), labels[:40])
+    assert_allclose(
+        model.decision_function(TEST), expected.decision_function(encoder.transform(TEST)), atol=1e-3
+    )

@@ -70,7 +70,9 @@ def test_vlad_and_occupancy_equal_their_naive_twins(shape):
 def test_pooling_equals_numpy(shape):
     bags = random_bags(shape[0], shape[1], shape[3])
     expected = [np.concatenate([bag.min(0), bag.mean(0, dtype=float), bag.max(0)]) for bag in bags]
-    assert_allclose(sm.PoolingEncoder(["min", "mean", "max"], scale=False).fit_transform(bags), expected, 1e-6)
+    assert_allclose(
+        sm.PoolingEncoder(["min", "mean", "max"], scale=False).fit_transform(bags), expected, 1e-6
+    )
 
 
 def test_fisher_agrees_with_scikit_image():
@@ -78,7 +80,11 @@ def test_fisher_agrees_with_scikit_image():
     bags = random_bags(0, 10)
     encoder = sm.FisherEncoder(3).fit(bags)
     mixture = GaussianMixture(3, covariance_type="diag")
-    mixture.weights_, mixture.means_, mixture.covariances_ = encoder.weights_, encoder.means_, encoder.variances_
+    mixture.weights_, mixture.means_, mixture.covariances_ = (
+        encoder.weights_,
+        encoder.means_,
+        encoder.variances_,
+    )
     mixture.precisions_cholesky_ = encoder.variances_**-0.5
     expected = np.array([fisher_vector(bag, mixture, improved=True) for bag in bags])
     expected[:, -30:] *= -1
