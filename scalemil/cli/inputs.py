@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
 import scalemil as sm
+from scalemil.cli.images import add_image_options, open_images
 from scalemil.cli.printing import note
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ _OPTIONS = {
     "decimal": ("CHAR", "the decimal mark of a text table"),
     "encoding": ("NAME", "the encoding of a text file"),
 }
-_LABELS_UNUSED = ("predict", "explain", "encode", "neighbors")
+_LABELS_UNUSED = ("predict", "explain", "encode", "neighbors", "locate")
 
 
 def add_data(parser: ArgumentParser, metavar: str = "DATA") -> None:
@@ -48,10 +49,13 @@ def add_data(parser: ArgumentParser, metavar: str = "DATA") -> None:
     group.add_argument(
         "--no-label", dest="label", action="store_const", const=False, help="read the bags without labels"
     )
+    add_image_options(parser)
 
 
 def open_data(args: Namespace, path: str | None = None) -> "Bags":
     """DATA, or another `path` read with the same options."""
+    if args.generator:
+        return open_images(args, path)
     options = {name: getattr(args, name, None) for name in _OPTIONS}
     if args.command in _LABELS_UNUSED:
         options |= {"unlabelled": args.unlabelled or "keep", "extra_labels": True}

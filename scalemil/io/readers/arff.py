@@ -1,2 +1,187 @@
-def is_arff(file):
-    return False
+"""Weka's ARFF: relational, with a line a bag, or flat, with a line an instance. Both may be multi-label."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from xml.etree import ElementTree
+
+import numpy as np
+import pyarrow as pa
+
+from scalemil.bags.source import Source
+from scalemil.errors import InputError
+from scalemil.io.readers.arff_syntax import Attribute, read_header, split_row, unquote
+from scalemil.io.readers.delimited import Parser, in_parallel
+from scalemil.io.readers.dialect import Dialect
+from scalemil.io.readers.grouping import Grouper, find_runs
+from scalemil.io.readers.options import MOST_TEXT_COLUMNS, Options, check_limit, check_width, listed
+from scalemil.io.readers.roles import BAG, GROUP, LABEL, Names, Roles, assign_roles
+from scalemil.io.readers.tables import Piece, refuse_hidden_label, spool_pieces
+from scalemil.io.readers.text import Stretch, TextFile
+
+_BAG_COLUMN = "(bag)"
+_MEKA = re.compile(r"-C\s+(-?\d+)")
+
+
+def _declared_labels(file: TextFile, relation: str, names: list[str]) -> list[str]:
+    """The labels that Mulan's XML file beside the data names, or that MEKA's ``-C`` counts."""
+    stem = re.split(r"(?i)\.arff", file.path.name)[0]
+    for name in (stem, re.sub(r"[-_](train|test)$", "", stem)):
+        if (path := file.path.with_name(f"{name}.xml")).is_file():
+            try:
+                labels = {item.get("name") for item in ElementTree.parse(path).iterfind(".//{*}label")}
+            except ElementTree.ParseError as error:
+                raise InputError(f"{path} is not XML ({error}). Correct it, or pass --label.") from None
+            if unknown := sorted(map(str, labels - set(names))):
+                raise InputError(f"{path} names the labels {listed(unknown)}, which {file.name} lacks.")
+            return [name for name in names if name in labels]
+    count = int(found[1]) if ":" in relation and (found := _MEKA.search(relation.partition(":")[2])) else 0
+    return names[:count] if count >= 0 else names[count:]
+
+
+def _default_labels(file: TextFile, relation: str, free: list[Attribute], relational: bool) -> list[str]:
+    names = [attribute.name for attribute in free]
+    if declared := _declared_labels(file, relation, names):
+        return declared
+    alike = all(item.is_binary for item in free) or all(item.kind == "numeric" for item in free)
+    if relational and alike:
+        return names
+    if usual := Names(names, file.name).usual(LABEL, "--label", ()):
+        return [usual]
+    doubtful = len(free) > 1 and (relational or (free[-1].is_binary and free[-2].is_binary))
+    if doubtful:
+        raise InputError(
+            f"{file.name} is ambiguous: choose the labels among {listed(names[-6:])} with --label."
+        )
+    # Weka's class is the last attribute.
+    return names[-1:] if free and (relational or free[-1].kind != "numeric") else []
+
+
+def _with_defaults(
+    file: TextFile, relation: str, attributes: list[Attribute], options: Options, relational: bool
+) -> Options:
+    names = Names([attribute.name for attribute in attributes], file.name)
+    bag = names.one(options.bag, "--bag") or names.usual(BAG, "--bag", ())
+    if bag is None and attributes and attributes[0].kind != "numeric" and len(attributes) > 1:
+        bag = attributes[0].name
+    options = replace(options, bag=bag)
+    if options.label is not None and options.label is not False:
+        return options
+    ignored = names.find(options.ignore, "--ignore", needed=False)
+    group = names.one(options.group, "--group", needed=False) or names.usual(GROUP, "--group", [bag])
+    free = [attribute for attribute in attributes if attribute.name not in (bag, group, *ignored)]
+    labels = _default_labels(file, relation, free, relational)
+    if options.label is False:
+        return options if relational else replace(options, ignore=ignored + labels)
+    return replace(options, label=labels or None)
+
+
+def _rows(file: TextFile, stretch: Stretch, width: int) -> Iterator[tuple[int, list[str]]]:
+    for number, line in enumerate(file.decode(stretch).split("\n"), stretch.first):
+        if (line := line.strip()).startswith("{"):
+            raise InputError(
+                f"{file.name}, line {number}: rows are sparse. Apply Weka's SparseToNonSparse filter."
+            )
+        if line and not line.startswith("%"):
+            cells = split_row(line)
+            if len(cells) != width:
+                raise InputError(
+                    f"{file.name}, line {number}: there are {len(cells)} values, but {width} attributes. "
+                    "Correct or remove the line."
+                )
+            yield number, cells
+
+
+def _as_csv(cell: str) -> str:
+    return '"' + unquote(cell).replace('"', '""').replace("\n", " ") + '"'
+
+
+def _stretch_of(rows: list[str], lines: list[int] | np.ndarray) -> Stretch:
+    return Stretch("\n".join([*rows, ""]).encode(), 0, len(rows), np.asarray(lines, np.int64))
+
+
+def _parser(file: TextFile, names: list[str], roles: Roles, skip: int, words: list[Attribute]) -> Parser:
+    check_width(file.name, len(roles.features))
+    check_limit(file.name, len(names), MOST_TEXT_COLUMNS, "attributes", "Use Parquet.")
+    # A made-up row tells the parser which columns hold text.
+    example = {item.name: (item.values or ["text"])[-1] for item in words if item.kind != "numeric"}
+    rows = [[example.get(name, "0") for name in names]]
+    return Parser(file, Dialect(",", ".", skip, names, len(names), [], rows, 0, False), roles)
+
+
+def _flat_piece(parser: Parser, stretch: Stretch) -> Piece:
+    if re.search(rb"""['"{%\t]""", stretch.data):
+        rows = list(_rows(parser.file, stretch, len(parser.dialect.names)))
+        stretch = _stretch_of(
+            [",".join(map(_as_csv, cells)) for _, cells in rows], [line for line, _ in rows]
+        )
+    return parser(stretch)
+
+
+def _relational_piece(parser: Parser, roles: Roles, names: list[str], at_bag: int, stretch: Stretch) -> Piece:
+    rows = list(_rows(parser.file, stretch, len(names)))
+    keys = {name: [unquote(cells[names.index(name)]) for _, cells in rows] for name in roles.keys}
+    instances, sizes = [], []
+    for number, (line, cells) in enumerate(rows):
+        name = _as_csv(keys[roles.bag][number] if roles.bag else f"in line {line}")
+        text = "" if cells[at_bag] == "?" else unquote(cells[at_bag].replace("\\n", "\n"))
+        own = [row.rstrip(", ") for row in text.replace("'", '"').split("\n") if row.strip()]
+        instances += [f"{name},{row.partition(',{')[0]}" for row in own]
+        sizes.append(len(own))
+    lines = np.array([line for line, _ in rows], np.int64)
+    table = pa.table({name: pa.array(cells, pa.string()) for name, cells in keys.items()})
+    runs = find_runs(table, roles, lines, np.array(sizes, np.int64))
+    piece = parser(_stretch_of(instances, np.repeat(lines, runs.lengths)))
+    if len(piece.values) != len(instances):
+        raise InputError(
+            f"{parser.file.name}, lines {lines[0]} to {lines[-1]}: a bag has a row that is no instance."
+        )
+    return replace(piece, runs=runs)
+
+
+def _read_relational(
+    file: TextFile, relation: str, attributes: list[Attribute], skip: int, options: Options
+) -> Source:
+    bag, *others = [attribute for attribute in attributes if attribute.kind == "relational"]
+    if others:
+        raise InputError(
+            f"{file.name} has more than one relational attribute. Keep the one with the instances."
+        )
+    outer = [attribute for attribute in attributes if attribute is not bag]
+    outside = Names([attribute.name for attribute in outer], file.name)
+    inside = Names([_BAG_COLUMN, *(attribute.name for attribute in bag.inner)], file.name)
+    Names(list(dict.fromkeys(outside.all + inside.all)), file.name).find(
+        options.ignore, "--ignore", needed=options.labels is None
+    )
+    chosen = _with_defaults(file, relation, outer, options, relational=True)
+    of_bags = Options(bag=chosen.bag, label=chosen.label, group=options.group, labels=options.labels)
+    of_bags = replace(of_bags, ignore=outside.find(options.ignore, "--ignore", needed=False))
+    roles = assign_roles(outside, of_bags, needs_bag=False, features=False)
+    of_instances = replace(options, bag=_BAG_COLUMN, label=False, group=False, max_label=False)
+    of_instances = replace(of_instances, ignore=inside.find(options.ignore, "--ignore", needed=False))
+    inner = assign_roles(inside, of_instances)
+    left_out = [name for name in outside.all if name not in roles.keys] + inner.left_out
+    roles = replace(roles, features=inner.features, columns=inner.columns, left_out=left_out)
+    parser = _parser(file, inside.all, inner, skip, bag.inner)
+    to_piece = partial(
+        _relational_piece, parser, roles, [item.name for item in attributes], attributes.index(bag)
+    )
+    pieces = in_parallel(to_piece, file, file.stretches(2**21, skip=skip))
+    return spool_pieces(pieces, Grouper(roles, file.name, ".", row_a_bag=True), options)
+
+
+def read_arff(file: TextFile, options: Options) -> Source:
+    relation, attributes, skip = read_header(file)
+    if any(attribute.kind == "relational" for attribute in attributes):
+        source = _read_relational(file, relation, attributes, skip, options)
+    else:
+        names = [attribute.name for attribute in attributes]
+        options = _with_defaults(file, relation, attributes, options, relational=False)
+        roles = assign_roles(Names(names, file.name), options)
+        parser = _parser(file, names, roles, skip, attributes)
+        pieces = in_parallel(partial(_flat_piece, parser), file, file.stretches(2**21, skip=skip))
+        source = spool_pieces(pieces, Grouper(roles, file.name, "."), options)
+        refuse_hidden_label(source, options)
+    source.checked = True
+    return source

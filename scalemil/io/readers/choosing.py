@@ -84,11 +84,11 @@ def _open_file(path: Path, magic: bytes, options: Options) -> Source:
 
 
 def _open_text(path: Path, options: Options) -> Source:
-    from scalemil.io.readers import arff, delimited, listings, sparse_text
+    from scalemil.io.readers import arff, arff_syntax, delimited, listings, sparse_text
     from scalemil.io.readers.text import TextFile
 
     file = TextFile(path, options.encoding)
-    if arff.is_arff(file):
+    if arff_syntax.is_arff(file):
         return arff.read_arff(file, options)
     if sparse_text.is_sparse_text(file):
         return sparse_text.read_sparse_text(file, options)

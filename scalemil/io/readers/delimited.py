@@ -143,13 +143,13 @@ class Parser:
             table = pyarrow.csv.read_csv(pa.BufferReader(data), **self._options)
         except pa.ArrowInvalid:
             return None
-        lines = np.arange(stretch.first, stretch.first + stretch.n_lines)
+        lines = stretch.lines
         if len(table) != len(lines):
             lines = lines[[bool(line) for line in data.split(b"\n")[:-1]]]
         return (table, lines) if len(table) == len(lines) else None
 
     def _carefully(self, stretch: Stretch) -> tuple[Any, np.ndarray]:
-        names, rows, lines = self.dialect.names, [], []
+        names, numbers, rows, lines = self.dialect.names, stretch.lines, [], []
         needed = 1 + max(self.place[name] for name in names if name not in self.dialect.blank)
         try:
             for before, cells in split_lines(self.file.decode(stretch).split("\n"), self.dialect.delimiter):
@@ -160,7 +160,7 @@ class Parser:
                     or (self.dialect.n_named and cells == names)
                 ):
                     continue
-                lines.append(stretch.first + before)
+                lines.append(int(numbers[before]))
                 stray = any(cells[len(names) :]) or any(
                     cells[self.place[name]] for name in self.dialect.blank if self.place[name] < len(cells)
                 )

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from scalemil.errors import InputError
 from scalemil.io.readers.options import Options
+from scalemil.io.readers.roles import LABEL_PREFIX
 
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>"})
 _TRUTHS = {"true": True, "false": False}
@@ -160,4 +161,6 @@ def read_labels(
             raise InputError(
                 f"With several label columns each must hold numbers, but {name!r} of {origin} does not."
             )
-    return np.column_stack([values for values, _ in parts]), list(names)
+    prefixed = all(name.lower().startswith(LABEL_PREFIX) for name in names)
+    titles = [name[len(LABEL_PREFIX) :] if prefixed else name for name in names]
+    return np.column_stack([values for values, _ in parts]), titles

@@ -40,6 +40,10 @@ class WrappedSource(Source):
         for name in _SHARED:
             setattr(self, name, getattr(inner, name))
 
+    @property
+    def attributes(self) -> Any:
+        return getattr(self.inner, "attributes", {})
+
     def reader(self, index: np.ndarray) -> Reader:
         return self.inner.reader(index)
 

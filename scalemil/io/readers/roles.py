@@ -13,10 +13,12 @@ from scalemil.io.readers.options import Options, listed
 # Each role has tiers of usual names, as `plain` spells them. The first tier with a match decides.
 _SUFFIX = "(_?(id|name|no|nr|number|index))?"
 BAG = (f"bag{_SUFFIX}|bag_ids|.*_bag_id", f"(slide|molecule|wsi){_SUFFIX}")
-LABEL = ("bag_?(class_?)?(labels?|class|target)", "labels?|class|class_?label|target|y")
+LABEL = ("bag_?(class_?)?(labels?|class|target)", "labels?|class|class_?label|target", "y")
 GROUP = ("groups?|group_?id", f"(patient|subject|donor){_SUFFIX}", "case(_?(id|name|no|nr|number))?")
 INSTANCE_LABEL = ("inst(ance)?_?(class_?)?(labels?|class)",)
 FEATURES = ("features|feats|instances|embeddings?|vector|x",)
+# Columns named so are kept for each instance; several named ``label_*`` are a label matrix.
+KEPT_PREFIX, LABEL_PREFIX = "meta_", "label_"
 _COORDS = re.compile("coords?(_?[0-2xyz])?|[xyz]_coord")
 _BOOKKEEPING = re.compile(
     f"|id|.*_(id|idx)|idx|index|row|name|unnamed_.*|index_level_.*|(inst|instance|conformation|tile|patch){_SUFFIX}"
@@ -194,6 +196,12 @@ def _usual_roles(roles: Roles, names: Names, options: Options, taken: set[str], 
     others = {*taken, roles.bag}
     if options.label is None and (label := names.usual(LABEL, "--label", others)):
         roles.labels = [label]
+    elif options.label is None:
+        several = [name for name in names.all if name.lower().startswith(LABEL_PREFIX) and name not in others]
+        roles.labels = several if len(several) > 1 else []
+    for name in names.all:
+        if name.startswith(KEPT_PREFIX) and name not in others:
+            roles.columns[name.removeprefix(KEPT_PREFIX)] = [name]
     if options.group is None:
         roles.group = names.usual(GROUP, "--group", others)
     if options.instance_label is None and (found := names.usual(INSTANCE_LABEL, "--instance-label", others)):

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import charset_normalizer
+import numpy as np
 import pyarrow as pa
 
 from scalemil.errors import InputError
@@ -54,6 +55,12 @@ class Stretch:
     data: bytes
     first: int
     n_lines: int
+    #: The number of each line in the file, if the lines were made from others.
+    numbers: np.ndarray | None = None
+
+    @property
+    def lines(self) -> np.ndarray:
+        return np.arange(self.first, self.first + self.n_lines) if self.numbers is None else self.numbers
 
 
 class TextFile:

@@ -1,0 +1,90 @@
+"""The header of Weka's ARFF files, and how their values are quoted."""
+
+import re
+from dataclasses import dataclass, field
+
+from scalemil.errors import InputError
+from scalemil.io.readers.text import TextFile
+
+_QUOTED = r"""'[^'\\]*(?:\\.[^'\\]*)*'|"[^"\\]*(?:\\.[^"\\]*)*\""""
+_CELL = re.compile(rf"\s*({_QUOTED}|[^,\t]*)[ ]*(?:,|\t|$)")
+_ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\S.*)", re.IGNORECASE)
+_WEIGHT = re.compile(r"[,\s]\s*\{[-+.\deE]+\}\s*$")
+_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\\": "\\", "'": "'", '"': '"', "%": "%"}
+_UNESCAPES = {letter: character for character, letter in _ESCAPES.items()}
+
+
+def quote(text: str) -> str:
+    return "'" + "".join(f"\\{_ESCAPES[letter]}" if letter in _ESCAPES else letter for letter in text) + "'"
+
+
+def unquote(cell: str) -> str:
+    if len(cell) < 2 or cell[0] not in "'\"" or cell[-1] != cell[0]:
+        return cell
+    return re.sub(r"\\(.)", lambda found: _UNESCAPES.get(found[1], found[1]), cell[1:-1])
+
+
+def split_row(line: str) -> list[str]:
+    """The cells of a line of data, still quoted, without the row's weight."""
+    line, cells, at = line.strip(), [], 0
+    if line.endswith("}") and (weight := _WEIGHT.search(line, max(0, len(line) - 40))):
+        line = line[: weight.start()]
+    while at < len(line) and (found := _CELL.match(line, at)):
+        cells.append(found[1].strip())
+        at = found.end()
+    return cells
+
+
+@dataclass
+class Attribute:
+    name: str
+    #: numeric, nominal, string, date or relational
+    kind: str
+    values: list[str] = field(default_factory=list)
+    #: Of a relational attribute: the attributes of its instances.
+    inner: list["Attribute"] = field(default_factory=list)
+
+    @property
+    def is_binary(self) -> bool:
+        return self.kind == "nominal" and set(self.values) <= {"0", "1", "-1"}
+
+
+def is_arff(file: TextFile) -> bool:
+    first = next((line.strip() for line in file.head if line.strip()[:1] not in ("", "%")), "")
+    return first.lower().startswith(("@relation", "@attribute")) or ".arff" in file.path.name.lower()
+
+
+def _attribute(line: str, place: str) -> Attribute:
+    if not (found := _ATTRIBUTE.fullmatch(line)):
+        raise InputError(f"{place}: expected @attribute NAME TYPE, or @data, but found {line[:60]!r}.")
+    name, kind = unquote(found[1]), found[2]
+    if kind.startswith("{"):
+        # Only short lists matter: a long one is of ids.
+        values = split_row(kind[1 : kind.rfind("}")]) if len(kind) < 1000 else ["..."]
+        return Attribute(name, "nominal", list(map(unquote, values)))
+    kind = re.split(r"\W", kind.lower())[0]
+    if kind not in ("numeric", "real", "integer", "string", "date", "relational"):
+        raise InputError(f"{place}: attribute {name!r} has the unknown type {kind!r}.")
+    return Attribute(name, "numeric" if kind in ("real", "integer") else kind)
+
+
+def read_header(file: TextFile) -> tuple[str, list[Attribute], int]:
+    """The relation's name, the attributes, and the line of ``@data``."""
+    relation = ""
+    attributes: list[Attribute] = []
+    current = attributes
+    for number, line in file.lines():
+        line = line.strip()
+        keyword = line[:10].lower()
+        if not line or line.startswith("%"):
+            continue
+        if keyword.startswith("@data") and attributes:
+            return relation, attributes, number
+        if keyword.startswith("@relation"):
+            relation = unquote(line[len("@relation") :].strip())
+        elif keyword.startswith("@end"):
+            current = attributes
+        else:
+            current.append(_attribute(line, f"{file.name}, line {number}"))
+            current = current[-1].inner if current[-1].kind == "relational" else current
+    raise InputError(f"{file.name} has no @data line. Is the file whole?")
