@@ -16,13 +16,13 @@ from scalemil.bags.columns import is_missing
 from scalemil.bags.source import PackedSource, Reader, Source
 from scalemil.errors import InputError
 from scalemil.io.locations import locate
-from scalemil.io.readers.delimited import Parser
 from scalemil.io.readers.dialect import sniff, split_lines
 from scalemil.io.readers.grouping import Grouper, find_runs
 from scalemil.io.readers.labels import as_array, distinct_cells, is_list, read_labels, typed
 from scalemil.io.readers.narrowing import WrappedSource
 from scalemil.io.readers.options import Options, listed
 from scalemil.io.readers.parquet import SUFFIXES
+from scalemil.io.readers.parser import Parser
 from scalemil.io.readers.roles import BAG, GROUP, INSTANCE_LABEL, LABEL, Names, Roles, is_usual
 from scalemil.io.readers.tables import as_arrow_table
 from scalemil.io.readers.text import TextFile

@@ -9,9 +9,9 @@ from scalemil.bags.source import PackedSource, Source
 from scalemil.engine import budget
 from scalemil.errors import InputError
 from scalemil.io.readers.arrays import group_matrix
-from scalemil.io.readers.delimited import parse_number
 from scalemil.io.readers.dialect import sniff, split_lines
 from scalemil.io.readers.options import Options, check_width
+from scalemil.io.readers.parser import parse_number
 from scalemil.io.readers.text import TextFile, inner_suffix
 
 _DIMENSIONS = re.compile(r"\s*#\s*number of dimensions", re.IGNORECASE)

@@ -10,7 +10,7 @@ from scalemil.errors import InputError
 
 _SHARED = (
     "sizes", "n_features", "name", "in_memory", "checked", "cuts", "feature_names", "label_names", "notes",
-    "instance_columns", "ids", "labels", "groups",
+    "instance_columns", "ids", "labels", "groups", "attributes",
 )  # fmt: skip
 
 
@@ -39,10 +39,6 @@ class WrappedSource(Source):
         self.inner, self.dtype, self.read_overhead = inner, inner.dtype, inner.read_overhead
         for name in _SHARED:
             setattr(self, name, getattr(inner, name))
-
-    @property
-    def attributes(self) -> Any:
-        return getattr(self.inner, "attributes", {})
 
     def reader(self, index: np.ndarray) -> Reader:
         return self.inner.reader(index)

@@ -48,6 +48,11 @@ def inner_suffix(path: Path) -> str:
     return (path.with_suffix("") if path.suffix.lower() in _UNPACKERS else path).suffix.lower()
 
 
+def _count(data: bytes, byte: bytes) -> int:
+    """Several times faster than `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == byte[0]))
+
+
 @dataclass(frozen=True)
 class Stretch:
     """Whole lines, each ending in a line feed. `first` is the number of the first, from 1."""
@@ -117,10 +122,10 @@ class TextFile:
                 *skipped, data = data.split(b"\n", skip + 1 - line)
                 line += len(skipped)
             data, held = held + data, b""
-            if quoted and b'"' in data and data.count(b'"') % 2 and len(data) < 2 * size:
+            if quoted and b'"' in data and _count(data, b'"') % 2 and len(data) < 2 * size:
                 held = data
             elif data:
-                yield (stretch := Stretch(data, line, data.count(b"\n")))
+                yield (stretch := Stretch(data, line, _count(data, b"\n")))
                 line += stretch.n_lines
         if held:
             yield Stretch(held, line, held.count(b"\n"))
