@@ -124,7 +124,7 @@ def liblinear(args: Namespace, targets: Targets) -> None:
     solving_seconds, svm = timed(lambda: LinearSVC(C=1, dual=True, tol=0.1).fit(codes, store.labels))
     theirs = encoding_seconds + solving_seconds
     aucs = roc_auc_score(test.labels, model.decision_function(test)), peer_auc(svm, mixture, test)
-    detail = f"{ours:.2f} s against {encoding_seconds:.1f} + {solving_seconds:.1f} s; AUC {aucs[0]:.4f}, {aucs[1]:.4f}"
+    detail = f"{ours:.2f} s against {theirs:.1f} s; AUC {aucs[0]:.4f} against {aucs[1]:.4f}"
     targets.at_least(
         f"Store to MIFV, {len(store):,} bags: times VLFeat + LinearSVC", theirs / ours, 10, detail
     )

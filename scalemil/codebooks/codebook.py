@@ -49,16 +49,19 @@ class Codebook(Saveable):
         values: np.ndarray,
         offsets: np.ndarray,
         factors: np.ndarray,
-        normalize: bool,
+        parts: int = 0,
         out: np.ndarray | None = None,
     ) -> np.ndarray:
-        """Each bag's sums, laid out as `kernels.residuals` describes, times `factors`."""
+        """Each bag's sums, laid out as `kernels.residuals` describes, times `factors`.
+
+        With `parts`, they become signed roots of unit length, shared evenly by that many runs of the sums.
+        """
         out = np.empty((len(offsets) - 1, len(factors)), np.float32) if out is None else out
         widths = (self.code_width(False), self.code_width(True))
         if out.shape != (len(offsets) - 1, len(factors)) or len(factors) not in widths:
             raise ValueError(f"codes of shape {out.shape} do not suit this codebook")
         arguments = self._kernel_arguments(values, self.soft)
-        sum_residuals(*arguments, offsets, self.weights, factors, normalize, out)
+        sum_residuals(*arguments, offsets, self.weights, factors, parts, out)
         return out
 
     def add_shares(

@@ -66,7 +66,7 @@ def kmeans(points: np.ndarray, n_centres: int, seed: int) -> np.ndarray:
 def _sums(values: np.ndarray, codebook: Codebook) -> np.ndarray:
     offsets = np.append(np.arange(0, len(values), _ROWS_A_SUM), len(values))
     factors = np.ones(codebook.code_width(with_counts=True), np.float32)
-    means = codebook.residuals(values, offsets, factors, normalize=False)
+    means = codebook.residuals(values, offsets, factors)
     return np.diff(offsets) @ means.astype(np.float64)
 
 

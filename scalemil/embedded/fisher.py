@@ -25,7 +25,8 @@ class FisherEncoder(ResidualEncoder):
         is [1, 2, 4, 8] on small data, and otherwise one codebook of up to 16. Data with too few distinct
         instances gets fewer components; see ``n_components_``.
     weight_gradients : include the first K values. Without them the layout is VLFeat's.
-    normalize : take signed square roots, then scale to unit length.
+    normalize : take signed square roots, then scale to unit length. ``"balanced"`` gives the variance
+        gradients half of the squared length, and the rest the other half.
     scale : give features unit variance before clustering. They are always centred.
     pca : project instances onto this many principal components, or onto this share of the variance.
     sample_size : instances to fit the codebook on. Default: 256 a component, and at least 16,384.
@@ -46,7 +47,7 @@ class FisherEncoder(ResidualEncoder):
         n_components: int | Sequence[int] | str = "auto",
         *,
         weight_gradients: bool = True,
-        normalize: bool = True,
+        normalize: bool | str = True,
         scale: bool = True,
         pca: int | float | None = None,
         sample_size: int | None = None,
@@ -87,11 +88,11 @@ class FisherEncoder(ResidualEncoder):
 class MIFV(EmbeddedClassifier):
     """miFV: a linear model on Fisher vectors.
 
-    Unlike the authors' code, it standardises instances, keeps the weight gradients, does not rescale
-    the codes, and by default joins several codebooks on small data.
+    Unlike the authors' code, it standardises instances, keeps the weight gradients, balances the mean and
+    variance gradients in place of rescaling each value, and by default joins several codebooks on small data.
 
-    Training reads the data twice. Codes stay in memory for the solver's passes as far as the
-    budget allows, and the rest are spilled or encoded again. Prediction is one pass.
+    Training reads the data twice. Codes stay in memory for the solver's passes as far as the budget allows,
+    and the rest are spilled or encoded again. Prediction is one pass.
 
     Parameters
     ----------
@@ -123,6 +124,7 @@ class MIFV(EmbeddedClassifier):
         pos_label: Any = None,
         task: str = "classification",
         classifier: Any = None,
+        normalize: bool | str = "balanced",
         scale: bool = True,
         pca: int | float | None = None,
         sample_size: int | None = None,
@@ -136,6 +138,7 @@ class MIFV(EmbeddedClassifier):
         self.pos_label = pos_label
         self.task = task
         self.classifier = classifier
+        self.normalize = normalize
         self.scale = scale
         self.pca = pca
         self.sample_size = sample_size

@@ -4,7 +4,7 @@ import numpy as np
 
 from scalemil.bags.block import Block
 from scalemil.bags.collection import Bags
-from scalemil.base.parameters import check_flag
+from scalemil.base.parameters import check_choice
 from scalemil.codebooks.codebook import Codebook
 from scalemil.embedded.codebook_encoder import CodebookEncoder
 
@@ -19,7 +19,7 @@ _PYRAMID_VALUES = 2**24
 class ResidualEncoder(CodebookEncoder):
     """A subclass writes `_factors`."""
 
-    normalize: bool
+    normalize: bool | str
 
     def _factors(self, codebook: Codebook) -> np.ndarray:
         raise NotImplementedError
@@ -32,8 +32,12 @@ class ResidualEncoder(CodebookEncoder):
         return [min(most, max(4, round(len(bags) ** 0.5 / 4)))]
 
     def _prepare(self) -> None:
-        check_flag("normalize", self.normalize)
+        check_choice("normalize", self.normalize, [True, False, "balanced"][: 2 + self._soft])
         self.factors_ = [self._factors(codebook).astype(np.float32) for codebook in self.codebooks_]
+
+    @property
+    def _n_parts(self) -> int:
+        return 2 if self.normalize == "balanced" else int(self.normalize)
 
     def _widths(self) -> list[int]:
         return [len(factors) for factors in self.factors_]
@@ -41,9 +45,9 @@ class ResidualEncoder(CodebookEncoder):
     def _encode(self, block: Block, out: np.ndarray) -> None:
         for (codebook, values, columns), factors in zip(self._parts(block), self.factors_, strict=True):
             if len(self.codebooks_) == 1:
-                codebook.residuals(values, block.offsets, factors, bool(self.normalize), out)
+                codebook.residuals(values, block.offsets, factors, self._n_parts, out)
             else:
-                codes = codebook.residuals(values, block.offsets, factors, bool(self.normalize))
+                codes = codebook.residuals(values, block.offsets, factors, self._n_parts)
                 np.multiply(codes, np.float32(len(self.codebooks_) ** -0.5), out=out[:, columns])
 
     def contributions(self, block: Block, weights: np.ndarray) -> np.ndarray:
@@ -56,9 +60,12 @@ class ResidualEncoder(CodebookEncoder):
         for (codebook, values, columns), factors in zip(self._parts(block), self.factors_, strict=True):
             gains = factors / (sizes[:, None] * len(self.codebooks_) ** 0.5).astype(np.float32)
             if self.normalize:
-                raw = np.abs(codebook.residuals(values, block.offsets, factors, normalize=False))
-                total = raw.sum(axis=1, keepdims=True) + 1e-15
-                gains /= np.sqrt((raw + total / raw.shape[1]) * total)
+                raw = np.abs(codebook.residuals(values, block.offsets, factors))
+                second = raw.shape[1] - codebook.means.size * (self._n_parts - 1)
+                for part in (slice(second), slice(second, None))[: self._n_parts]:
+                    total = raw[:, part].sum(axis=1, keepdims=True) + 1e-15
+                    damped = raw[:, part] + total / raw[:, part].shape[1]
+                    gains[:, part] /= np.sqrt(damped * total * self._n_parts)
             codebook.add_shares(values, block.offsets, weights[:, columns] * gains, shares)
         scores = np.einsum("ij,ij->i", self.encode(block), weights, dtype=np.float64)
         return shares + np.repeat((scores - np.add.reduceat(shares, block.offsets[:-1])) / sizes, sizes)

@@ -81,29 +81,34 @@ def _add_soft(
 
 @kernel
 def _write_code(
-    counts: np.ndarray, sums: np.ndarray, factors: np.ndarray, size: int, normalize: bool, out: np.ndarray
+    counts: np.ndarray, sums: np.ndarray, factors: np.ndarray, size: int, parts: int, out: np.ndarray
 ) -> None:
-    """Scale by `factors`; then divide by `size`, or take signed roots of unit length. Clears `sums`."""
+    """Write the sums times `factors`, and clear them.
+
+    With no `parts` they are divided by `size`. Otherwise they become signed roots of unit length, which
+    that many equal runs of `sums` share evenly. The counts go with the first run.
+    """
     lead = np.uint64(counts.size)
-    length = np.uint64(out.size) - lead
-    if not normalize:
+    length = (np.uint64(out.size) - lead) // np.uint64(max(parts, 1))
+    if not parts:
         for k in range(lead):
             out[k] = counts[k] * factors[k] / size
         for i in range(length):
             out[lead + i] = sums[i] * factors[lead + i] / np.float32(size)
             sums[i] = 0
-        return
-    total = np.float32(1e-30)
-    for k in range(lead):
-        total += abs(counts[k]) * factors[k]
-    for i in range(length):
-        total += abs(sums[i]) * factors[lead + i]
-    unit = np.float32(1) / total
-    for k in range(lead):
-        out[k] = np.copysign(np.sqrt(abs(counts[k]) * factors[k] * unit), counts[k])
-    for i in range(length):
-        out[lead + i] = np.copysign(np.sqrt(abs(sums[i]) * factors[lead + i] * unit), sums[i])
-        sums[i] = 0
+    for part in range(parts):
+        start, n_counts = np.uint64(part) * length, 0 if part else counts.size
+        total = np.float32(1e-30)
+        for k in range(n_counts):
+            total += abs(counts[k]) * factors[k]
+        for i in range(start, start + length):
+            total += abs(sums[i]) * factors[lead + i]
+        unit = np.float32(1) / (total * np.float32(parts))
+        for k in range(n_counts):
+            out[k] = np.copysign(np.sqrt(abs(counts[k]) * factors[k] * unit), counts[k])
+        for i in range(start, start + length):
+            out[lead + i] = np.copysign(np.sqrt(abs(sums[i]) * factors[lead + i] * unit), sums[i])
+            sums[i] = 0
 
 
 @kernel
@@ -118,7 +123,7 @@ def sum_residuals(
     offsets: np.ndarray,
     priors: np.ndarray,
     factors: np.ndarray,
-    normalize: bool,
+    parts: int,
     out: np.ndarray,
 ) -> None:
     """Write the code of each bag into its row of `out`."""
@@ -160,5 +165,5 @@ def sum_residuals(
                 for k in range(counts.size):
                     counts[k] = mass[k] - size * priors[k]
                     mass[k] = 0
-                _write_code(counts, sums, factors, size, normalize, out[bag])
+                _write_code(counts, sums, factors, size, parts, out[bag])
                 bag += 1

@@ -125,7 +125,7 @@ def test_one_witness_in_fifty_still_predicts_both_classes(make):
 def test_unlabelled_bags_shape_the_codebook_and_nothing_else():
     labels = np.where(np.arange(120) < 40, np.array(["no", "yes"], object)[Y], None)
     model = sm.MIFV(3).fit(sm.Bags.from_arrays(TRAIN, labels))
-    encoder = sm.FisherEncoder(3).fit(TRAIN)
+    encoder = sm.FisherEncoder(3, normalize="balanced").fit(TRAIN)
     expected = sm.LinearClassifier().fit(encoder.transform(TRAIN[:40]), labels[:40])
     assert_allclose(
         model.decision_function(TEST), expected.decision_function(encoder.transform(TEST)), atol=1e-3

@@ -51,6 +51,9 @@ def test_fisher_equals_its_naive_twin(shape):
     assert_allclose(encoder.transform(bags), expected, rtol=1e-3, atol=1e-3)
     normalized = unrooted(encoder.set_params(normalize=True).transform(bags))
     assert_allclose(normalized, expected / np.abs(expected).sum(axis=1, keepdims=True), atol=1e-4)
+    halves = np.split(expected, [-encoder.means_.size], axis=1)
+    balanced = np.hstack([half / (2 * np.abs(half).sum(axis=1, keepdims=True)) for half in halves])
+    assert_allclose(unrooted(encoder.set_params(normalize="balanced").transform(bags)), balanced, atol=1e-3)
 
 
 @given(shapes)
