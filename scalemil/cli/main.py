@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from scalemil.cli import commands
+from scalemil.cli.resuming import RESUMABLE
 from scalemil.cli.running import add_shared_options, running
 from scalemil.errors import ScalemilError
 
@@ -29,7 +30,7 @@ def build_parser() -> argparse.ArgumentParser:
         about = command.__doc__ or ""
         subparser = choices.add_parser(found.name, help=about.partition("\n")[0], description=about)
         command.add_arguments(subparser)
-        add_shared_options(subparser)
+        add_shared_options(subparser, found.name)
         subparser.set_defaults(run=command.run)
     return parser
 
@@ -45,7 +46,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     try:
         with running(args):
-            return args.run(args) or 0
+            run = import_module("scalemil.cli.estimates").dry_run if args.dry_run else args.run
+            return run(args) or 0
     except BrokenPipeError:
         # The reader has what it wants, as `head` does. Python's last flush must not complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -54,5 +56,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"scalemil {args.command}: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print(f"scalemil {args.command}: interrupted", file=sys.stderr)
+        advice = ". Run the same command again to resume." if args.command in RESUMABLE else ""
+        print(f"scalemil {args.command}: interrupted{advice}", file=sys.stderr)
         return 130

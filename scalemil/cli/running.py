@@ -1,13 +1,21 @@
 """Options that every command takes, and the engine settings that they ask for."""
 
+import signal
+import threading
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import scalemil as sm
+from scalemil.cli.printing import note
+from scalemil.cli.resuming import RESUMABLE, resuming
+
+_WITH_DRY_RUN = (*RESUMABLE, "predict")
+_CONNECT_SECONDS = 10
 
 
-def add_shared_options(parser: ArgumentParser) -> None:
+def add_shared_options(parser: ArgumentParser, command: str) -> None:
     group = parser.add_argument_group("shared options")
     group.add_argument("--workers", type=int, metavar="N", help="threads to use (default: one a core)")
     group.add_argument("--memory", metavar="SIZE", help="memory budget, such as 2GB (default: half of free)")
@@ -16,6 +24,25 @@ def add_shared_options(parser: ArgumentParser) -> None:
     group.add_argument("--json", action="store_true", help="print the result as JSON")
     group.add_argument("--quiet", action="store_true", help="show no progress or notes")
     group.add_argument("--overwrite", action="store_true", help="replace the output if it exists")
+    parser.set_defaults(dry_run=False)
+    if command in _WITH_DRY_RUN:
+        about = "estimate passes, peak memory, disk and output size, and write nothing"
+        group.add_argument("--dry-run", action="store_true", help=about)
+
+
+def _connect(args: Namespace) -> Any:
+    from distributed import Client
+
+    try:
+        client = Client(args.scheduler, timeout=_CONNECT_SECONDS)
+    except (OSError, ValueError) as error:
+        raise sm.InputError(
+            f"Cannot reach a Dask scheduler at {args.scheduler} ({error}). Give the address that "
+            "`dask scheduler` prints, such as tcp://127.0.0.1:8786."
+        ) from None
+    if not client.nthreads():
+        note(args, f"The scheduler at {args.scheduler} has no workers yet. The job will wait for one.")
+    return client
 
 
 @contextmanager
@@ -25,8 +52,12 @@ def running(args: Namespace) -> Iterator[None]:
     with ExitStack() as stack:
         progress = False if args.quiet else None
         stack.enter_context(sm.config(workers=args.workers, memory=args.memory, progress=progress))
+        if threading.current_thread() is threading.main_thread():
+            # SLURM and Kubernetes end a job with SIGTERM, which should clean up as Ctrl-C does.
+            before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            stack.callback(signal.signal, signal.SIGTERM, before)
         if args.scheduler:
-            from distributed import Client
-
-            stack.enter_context(Client(args.scheduler, timeout=10))
+            stack.enter_context(_connect(args))
+        if args.command in RESUMABLE and not args.dry_run:
+            stack.enter_context(resuming(args))
         yield

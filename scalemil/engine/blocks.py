@@ -152,13 +152,21 @@ class Blocks(Generic[T]):
             tally.note("pass", self.n_bags)
             self._run(partial(_collect, self.map(_write_rows, function, args, out).steps), title)
 
-    def stream(self, function: Callable[..., R], *args: Any, title: str | None = None) -> Iterator[R]:
-        """One pass: the result for each block, in order, with only a few held at a time."""
+    def stream(
+        self, function: Callable[..., R], *args: Any, title: str | None = None, at_once: int = 1
+    ) -> Iterator[R]:
+        """One pass: the result for each block, in order, with only a few held at a time.
+
+        If results are far smaller than blocks, let a task take up to `at_once` blocks.
+        """
         steps, client = self.map(function, *args).steps, self.client
         groups, counts = self.groups, self.counts
         tally.note("pass", self.n_bags)
         if all(isinstance(group, list) for group in groups):
-            groups, counts = [[loader] for loader in chain(*groups)], [[count] for count in chain(*counts)]
+            groups, counts = (
+                [each[at : at + at_once] for each in nested for at in range(0, len(each), at_once)]
+                for nested in (groups, counts)
+            )
         wave = 4 * (sum(client.nthreads().values()) or 1 if client else settings.workers())
         while wave > 1 and not budget.fits(2 * wave * self.block_bytes):
             wave //= 2

@@ -1,6 +1,5 @@
 """Tables of results, streamed to CSV or Parquet."""
 
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from typing import Any, BinaryIO
@@ -15,7 +14,6 @@ from scalemil.bags.block import expand_ranges
 from scalemil.bags.collection import Bags
 from scalemil.io.outputs import output_file
 
-_BAGS_A_BATCH = 2**19
 _FORMULA = r"^[=+\-@\t\r]"
 _NUMBER = r"^[+\-]?(\d+\.?\d*|\.\d+)([eE][+\-]?\d+)?$"
 
@@ -32,23 +30,34 @@ def keep_as_text(column: Any) -> Any:
     return pc.if_else(risky, pc.utf8_replace_slice(column, 0, 0, "'"), column)
 
 
+def is_parquet(path: Any) -> bool:
+    return str(path).lower().endswith((".parquet", ".pq"))
+
+
+def as_csv(batch: Any) -> tuple[bytes, Any]:
+    """The header line, and the rows."""
+    names = keep_as_text(pa.array(batch.column_names)).to_pylist()
+    plain = [name if name.isidentifier() else '"' + name.replace('"', '""') + '"' for name in names]
+    safe, rows = (
+        pa.table([keep_as_text(column) for column in batch.columns], names=names),
+        pa.BufferOutputStream(),
+    )
+    pyarrow.csv.write_csv(safe, rows, pyarrow.csv.WriteOptions(include_header=False))
+    return (",".join(plain) + "\n").encode(), rows.getvalue()
+
+
 def write_csv(batches: Iterable[Any], file: BinaryIO) -> int:
     n_rows = 0
     for number, batch in enumerate(batches):
-        names = keep_as_text(pa.array(batch.column_names)).to_pylist()
-        if number == 0:
-            plain = [name if name.isidentifier() else '"' + name.replace('"', '""') + '"' for name in names]
-            file.write((",".join(plain) + "\n").encode())
-        safe = pa.table([keep_as_text(column) for column in batch.columns], names=names)
-        pyarrow.csv.write_csv(safe, file, pyarrow.csv.WriteOptions(include_header=False))
+        file.writelines(as_csv(batch)[number > 0 :])
         n_rows += len(batch)
     return n_rows
 
 
-def write_results(batches: Iterable[Any], path: str | os.PathLike[str], *, overwrite: bool = False) -> int:
+def write_results(batches: Iterable[Any], path: Any, *, overwrite: bool = False) -> int:
     """Write Arrow tables of one schema as Parquet if `path` ends so, else as CSV. Returns the row count."""
     with output_file(path, overwrite) as file, ExitStack() as stack:
-        if not os.fspath(path).lower().endswith((".parquet", ".pq")):
+        if not is_parquet(path):
             return write_csv(batches, file)
         n_rows, writer = 0, None
         for batch in batches:
@@ -56,23 +65,6 @@ def write_results(batches: Iterable[Any], path: str | os.PathLike[str], *, overw
             writer.write_table(batch)
             n_rows += len(batch)
         return n_rows
-
-
-def prediction_batches(model: Any, bags: Bags) -> Iterator[Any]:
-    """Columns ``bag``, ``prediction``, and ``score_<label>`` with each class's probability."""
-    for start in range(0, len(bags), _BAGS_A_BATCH):
-        some = bags[start : start + _BAGS_A_BATCH]
-        if hasattr(model, "predict_with_proba"):
-            predicted, shares = model.predict_with_proba(some)
-        else:
-            predicted = model.predict(some)
-            shares = model.predict_proba(some) if hasattr(model, "predict_proba") else None
-        if predicted.ndim == 2:
-            predicted = np.array([";".join(map(str, model.classes_[row > 0])) for row in predicted], object)
-        columns = {"bag": as_arrow(some.ids), "prediction": as_arrow(predicted)}
-        if shares is not None:
-            columns |= {f"score_{name}": shares[:, at] for at, name in enumerate(model.classes_)}
-        yield pa.table(columns)
 
 
 def explanation_batches(model: Any, bags: Bags, label: Any = None, top: int | None = None) -> Iterator[Any]:

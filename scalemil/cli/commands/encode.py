@@ -1,6 +1,7 @@
 """Turn each bag into one vector, and write the vectors as a store of one-instance bags."""
 
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
 import scalemil as sm
 from scalemil.base.registry import ENCODERS
@@ -20,19 +21,25 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_settings(parser, with_task=False)
 
 
+def fitted_encoder(args: Namespace, bags: "sm.Bags") -> Any:
+    if not args.using:
+        return build(args, [args.encoder], ENCODERS)[args.encoder].fit(bags)
+    saved = sm.load_model(args.using)
+    encoder = getattr(saved, "encoder_", saved)
+    if not hasattr(encoder, "as_bags"):
+        raise sm.InputError(f"{args.using} holds a {type(saved).__name__}, which has no encoder.")
+    return encoder
+
+
 def run(args: Namespace) -> None:
     from scalemil.io.outputs import check_writable
+    from scalemil.io.store.draft import check_destination
 
+    check_destination(args.out, overwrite=args.overwrite)
     if args.save_encoder:
         check_writable(args.save_encoder, args.overwrite)
     bags = open_data(args)
-    if args.using:
-        saved = sm.load_model(args.using)
-        encoder = getattr(saved, "encoder_", saved)
-        if not hasattr(encoder, "as_bags"):
-            raise sm.InputError(f"{args.using} holds a {type(saved).__name__}, which has no encoder.")
-    else:
-        encoder = build(args, [args.encoder], ENCODERS)[args.encoder].fit(bags)
+    encoder = fitted_encoder(args, bags)
     codes = encoder.as_bags(bags).to_zarr(args.out, overwrite=args.overwrite)
     if args.save_encoder:
         sm.save_model(encoder, args.save_encoder, overwrite=args.overwrite)

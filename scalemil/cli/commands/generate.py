@@ -15,8 +15,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--dtype", choices=["float16", "float32", "float64"], default="float32")
 
 
-def run(args: Namespace) -> None:
-    bags = sm.make_bags(
+def make(args: Namespace) -> "sm.Bags":
+    return sm.make_bags(
         args.bags,
         args.instances,
         args.features,
@@ -24,5 +24,8 @@ def run(args: Namespace) -> None:
         dtype=args.dtype,
         random_state=args.seed,
     )
-    written = bags.to_zarr(args.destination, overwrite=args.overwrite)
+
+
+def run(args: Namespace) -> None:
+    written = make(args).to_zarr(args.destination, overwrite=args.overwrite)
     show(args, sm.summarize(written), f"Wrote {len(written):,} bags to {args.destination}")

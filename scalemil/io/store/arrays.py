@@ -54,7 +54,7 @@ class StoredArray:
     foreign: bytes | None = None
 
     @classmethod
-    def new(cls, folder: Location, like: np.ndarray, chunk_bytes: int = CHUNK_BYTES, rows: int = 0) -> Self:
+    def new(cls, folder: Location, like: np.ndarray, chunk_bytes: int, rows: int) -> Self:
         """An empty array for rows like those of `like`. If `rows` are expected, they fill chunks evenly."""
         array = cls(folder, (0, *like.shape[1:]), stored_type(like.dtype), 1)
         height = max(1, chunk_bytes // array.chunk_bytes)
@@ -179,12 +179,16 @@ class StoredArray:
             array = _open_with_zarr(files, metadata)
         except (ValueError, KeyError, TypeError) as error:
             raise StoreError(f"zarr cannot read {self.folder / METADATA} ({error}).") from None
-        grid = array.shards or array.chunks
+        grid, blosc = array.shards or array.chunks, json.loads(metadata)["codecs"][-1]["name"] == "blosc"
         across = [range(-(-length // step)) for length, step in zip(self.shape[1:], grid[1:], strict=True)]
         for place in product(range(first, first + len(out)), *across):
             key = array.metadata.encode_chunk_key(place)
             region = tuple(slice(at * step, (at + 1) * step) for at, step in zip(place, grid, strict=True))
-            files[key] = Buffer.from_bytes(chunks.fetch([self.folder / key])[0])
+            (stored,) = chunks.fetch([self.folder / key])
+            # Blosc trusts the length in its header, and would read past the end of a short chunk.
+            if blosc and int.from_bytes(stored[12:16], "little") != len(stored):
+                raise chunks.damaged(self.folder / key)
+            files[key] = Buffer.from_bytes(stored)
             try:
                 values = array[region]
             except MemoryError:

@@ -101,7 +101,7 @@ class Contents:
         join_pieces(arrays, self._n_rows_in_place, self._draft.work, self._local)
         for name, values in {"offsets": offsets_of(np.concatenate(self._sizes)), **per_bag}.items():
             array = self._finished(
-                StoredArray.new(self._draft.folder / name, values, rows=len(values)), len(values)
+                StoredArray.new(self._draft.folder / name, values, CHUNK_BYTES, len(values)), len(values)
             )
             numbers = range(-(-len(values) // array.height))
             executor.run(partial(_write_chunk, array, values, self._draft), numbers, local=True)
@@ -220,7 +220,7 @@ class Contents:
             )
             arrays[name] = StoredArray.new(place, column_values(column, name), _COLUMN_CHUNK_BYTES, n_rows)
         like = values[:0].astype(self._dtype or values.dtype)
-        instances = StoredArray.new(folder / "instances", like, rows=n_rows)
+        instances = StoredArray.new(folder / "instances", like, CHUNK_BYTES, n_rows)
         return Destination(instances, arrays, self._draft.work, self._dtype is not None)
 
     def _continuing(self, old: StoreSource) -> Destination:

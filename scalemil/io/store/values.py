@@ -19,7 +19,7 @@ def typed(values: np.ndarray, what: str) -> tuple[np.ndarray, np.ndarray | None]
     if values.dtype.kind != "O":
         return (values if values.dtype.kind in "biufT" else values.astype(np.dtypes.StringDType())), None
     types = set(map(type, values.flat))
-    if types == {str}:
+    if types <= {str}:
         return values, None
     try:
         missing = is_missing(values.reshape(-1)).reshape(values.shape)

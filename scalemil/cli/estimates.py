@@ -1,0 +1,161 @@
+"""``--dry-run``: what a command would need, without doing it.
+
+Sizes follow from the plan. What depends on a model comes from a trial fit on a few of the bags.
+"""
+
+import tempfile
+from argparse import Namespace
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import scalemil as sm
+from scalemil.bags.collection import Bags
+from scalemil.bags.columns import is_missing
+from scalemil.cli.commands import encode, generate, predict
+from scalemil.cli.estimators import build
+from scalemil.cli.inputs import open_data
+from scalemil.cli.printing import show, table
+from scalemil.embedded.classifier import EmbeddedClassifier
+from scalemil.engine import budget, executor, settings
+from scalemil.engine.planning import plan_blocks
+from scalemil.engine.tally import tally
+from scalemil.io.locations import locate
+from scalemil.io.outputs import free_disk
+from scalemil.io.predictions import write_predictions
+from scalemil.linear.passes import Problem
+from scalemil.linear.solver import working_bytes
+
+# Enough for an automatic codebook size to reach its ceiling. Other families cost far more a bag.
+_EMBEDDED_TRIAL_BAGS, _TRIAL_BAGS = 16_384, 256
+_TRIAL_BYTES = 128 * 2**20
+_MOST_CLASSES = 100
+# Positions, costs, targets and the like, which the driver holds while it plans a pass.
+_PLANNING_BYTES_A_BAG = 48
+
+
+@dataclass(frozen=True)
+class Estimate:
+    passes: int
+    output: float
+    #: The largest allocation that the job cannot do without.
+    required: float = 0
+    #: What it keeps between passes as far as memory allows.
+    kept: float = 0
+
+
+def _stored_bytes(bags: Bags, n_bags: int | None = None) -> float:
+    """Instances, per-instance columns, offsets, and the text or numbers that each bag has."""
+    some = bags[:1]
+    a_row = sum(some.instance_column(name)[:1].nbytes for name in bags.source.instance_columns)
+    a_bag = 8.0
+    for column in (bags[:1000].given_ids, bags[:1000].labels, bags[:1000].groups):
+        if column is not None:
+            text = column.dtype.kind in "OT"
+            a_bag += np.mean([4 + len(str(item)) for item in column]) if text else column[:1].nbytes
+    return (bags.nbytes + a_row * bags.n_instances + a_bag * len(bags)) * (n_bags or len(bags)) / len(bags)
+
+
+def _trial_bags(bags: Bags, most: int) -> Bags:
+    """The first bags of each class, in proportion: they lie in few chunks."""
+    share = min(most / len(bags), max(_TRIAL_BYTES / bags.nbytes, 16 / len(bags)))
+    if share >= 1:
+        return bags
+    labels, members = bags.labels, [np.arange(len(bags))]
+    if labels is not None and labels.ndim == 1 and not is_missing(labels).any():
+        names = set(labels.tolist())
+        members = (
+            [np.flatnonzero(labels == name) for name in names] if len(names) <= _MOST_CLASSES else members
+        )
+    return bags[np.sort(np.concatenate([each[: max(4, round(share * len(each)))] for each in members]))]
+
+
+def _convert(args: Namespace, bags: Bags) -> Estimate:
+    return Estimate(1, _stored_bytes(bags))
+
+
+def _encode(args: Namespace, bags: Bags) -> Estimate:
+    trial = _trial_bags(bags, _EMBEDDED_TRIAL_BAGS)
+    with tally() as used:
+        codes = encode.fitted_encoder(args, trial).as_bags(trial)
+    return Estimate(len(used["pass"]) + 1, _stored_bytes(codes, len(bags)), max(used["required"], default=0))
+
+
+def _train(args: Namespace, bags: Bags) -> Estimate:
+    model = build(args, [args.model])[args.model]
+    embedded = isinstance(model, EmbeddedClassifier) and model.classifier is None
+    trial = _trial_bags(bags, _EMBEDDED_TRIAL_BAGS if embedded else _TRIAL_BAGS)
+    used, figures = _measure_fit(model, trial)
+    growth = len(bags) / len(trial)
+    if embedded:
+        problem = Problem(model.loss, 1, range(model.encoder_.n_features_out_), range(model.task_.n_outputs))
+        figures = figures * [1, 1, growth]
+        figures[1] = max(figures[1], working_bytes(len(bags), [problem]))
+    elif growth > 1:
+        # A second, smaller trial shows whether each figure is constant, linear or quadratic in the bags.
+        smaller = _trial_bags(trial, len(trial) // 2)
+        ratios = np.maximum(figures, 1) / np.maximum(_measure_fit(model, smaller)[1], 1)
+        powers = np.log(ratios) / max(np.log(len(trial) / len(smaller)), 0.1)
+        figures = figures * growth ** np.clip(np.round(powers), 0, 2)
+    return Estimate(max(1, len(used["pass"])), *figures)
+
+
+def _measure_fit(model: Any, bags: Bags) -> tuple[dict[str, list[float]], np.ndarray]:
+    with tally() as used, tempfile.TemporaryDirectory() as folder:
+        sm.save_model(model.fit(bags), file := Path(folder, "trial.smil"))
+        figures = [file.stat().st_size, *(max(used[name], default=0) for name in ("required", "kept"))]
+    return used, np.array(figures, float)
+
+
+def _predict(args: Namespace, bags: Bags) -> Estimate:
+    model = predict.load(args)
+    # The last bags have the longest numbers.
+    last = bags[-len(_trial_bags(bags, _TRIAL_BAGS)) :]
+    with tally() as used, tempfile.TemporaryDirectory() as folder:
+        file = Path(
+            folder, "trial.parquet" if (args.out or "").endswith((".parquet", ".pq", "/")) else "trial.csv"
+        )
+        write_predictions(model, last, file)
+        output = file.stat().st_size * len(bags) / len(last)
+    return Estimate(1, output, max(used["required"], default=0))
+
+
+def dry_run(args: Namespace) -> None:
+    bags = generate.make(args) if args.command == "generate" else open_data(args)
+    held, cluster = budget.used(), executor.active_client() is not None
+    estimate = {"encode": _encode, "train": _train, "predict": _predict}.get(args.command, _convert)(
+        args, bags
+    )
+    a_task = 3 * max(plan_blocks(bags).block_bytes, min(settings.block_bytes(), bags.nbytes))
+    least = held + _PLANNING_BYTES_A_BAG * len(bags) + estimate.required + a_task * (not cluster)
+    limit = budget.limit()
+    wanted = least if cluster else least + a_task * (settings.workers() - 1) + estimate.kept
+    spill = 0 if cluster else min(estimate.kept, max(0, wanted - limit))
+    out = getattr(args, "out", None) or getattr(args, "destination", None)
+    free = free_disk(locate(out)) if out else None
+    sizes = {
+        "input": bags.nbytes,
+        "peak_memory": max(least, min(wanted, limit)),
+        "memory_budget": limit,
+        "disk": estimate.output * bool(out) + spill,
+        "spill": spill,
+        "output": estimate.output,
+    }
+    fits = bool(least <= limit and (free is None or estimate.output <= free))
+    shown = {name: budget.format_bytes(size) for name, size in sizes.items()}
+    rows = [
+        ("input", f"{len(bags):,} bags, {shown['input']}"),
+        ("passes", estimate.passes),
+        (
+            "peak memory",
+            f"{shown['peak_memory']}{' in the driver' * cluster}, of a budget of {shown['memory_budget']}",
+        ),
+        ("disk", shown["disk"] + f", of which up to {shown['spill']} is temporary" * bool(spill)),
+        ("output size", shown["output"]),
+        ("fits", "yes" if fits else "no: raise --memory" if least > limit else "no: the disk is too full"),
+    ]
+    result = {"bags": len(bags), "passes": estimate.passes, "fits": fits}
+    result |= {f"{name}_bytes": int(size) for name, size in sizes.items()}
+    show(args, result, f"Estimates for {args.command}. Nothing was written.\n{table(rows)}")

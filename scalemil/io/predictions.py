@@ -1,0 +1,148 @@
+"""Tables of predictions: ``bag``, ``prediction``, and ``score_<label>`` with each class's probability.
+
+Tasks also turn the numbers into text, which in the driver would soon hold up a cluster.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from scalemil.bags.block import Block
+from scalemil.bags.collection import Bags
+from scalemil.bags.loading import NonFiniteError
+from scalemil.bags.source import PackedSource
+from scalemil.engine import executor, workers
+from scalemil.engine.blocks import Blocks, load_through
+from scalemil.engine.planning import plan_blocks
+from scalemil.errors import StoreError
+from scalemil.io.locations import Location, locate
+from scalemil.io.outputs import check_writable, output_file, writing_to
+from scalemil.io.results import as_arrow, as_csv, is_parquet, write_results
+
+_BAGS_A_BATCH = 2**19
+_BLOCKS_A_TASK = 16
+# These score a bag from their parameters alone. Others compare it with stored bags, in passes of their own.
+_SELF_CONTAINED = ("scalemil.embedded.", "scalemil.instance.")
+_MARK, _FINISHED = "_scalemil_predictions", "_SUCCESS"
+_OURS = re.compile(rf"part-\d+\.parquet|\.\w+\.partial|{_MARK}|{_FINISHED}")
+
+
+def _table(model: Any, bags: Bags, ids: np.ndarray) -> Any:
+    if hasattr(model, "predict_with_proba"):
+        predicted, shares = model.predict_with_proba(bags)
+    else:
+        predicted = model.predict(bags)
+        shares = model.predict_proba(bags) if hasattr(model, "predict_proba") else None
+    if predicted.ndim == 2:
+        predicted = np.array([";".join(map(str, model.classes_[row > 0])) for row in predicted], object)
+    columns = {"bag": as_arrow(ids).cast(pa.string()), "prediction": as_arrow(predicted)}
+    if shares is not None:
+        columns |= {f"score_{name}": shares[:, at] for at, name in enumerate(model.classes_)}
+    return pa.table(columns)
+
+
+def _block_table(block: Block, model: Any) -> Any:
+    source = PackedSource(block.values, block.sizes)
+    source.checked = True
+    return _table(model, Bags(source), block.columns.get("id", block.positions))
+
+
+def _tables_by_block(model: Any, bags: Bags) -> Blocks[Any] | None:
+    """None unless tasks can predict. A shuffled view is left to the model, which reads in storage order."""
+    if not type(model).__module__.startswith(_SELF_CONTAINED) or (np.diff(bags.index) < 0).any():
+        return None
+    # A block has no feature names, so the model checks them here.
+    model.predict(bags[:1])
+    ids = bags.given_ids
+    return plan_blocks(bags, columns=None if ids is None else {"id": ids}, in_order=True).map(
+        _block_table, model
+    )
+
+
+def _as_it_is(table: Any) -> Any:
+    return table
+
+
+def prediction_batches(model: Any, bags: Bags, finish: Callable[[Any], Any] = _as_it_is) -> Iterator[Any]:
+    """``finish(table)`` for Arrow tables of consecutive bags."""
+    if blocks := _tables_by_block(model, bags):
+        yield from blocks.stream(finish, title="Predicting", at_once=_BLOCKS_A_TASK)
+        return
+    for start in range(0, len(bags), _BAGS_A_BATCH):
+        some = bags[start : start + _BAGS_A_BATCH]
+        yield finish(_table(model, some, some.ids))
+
+
+def _is_folder(path: Any) -> bool:
+    return str(path).endswith("/")
+
+
+def check_output(path: Any, overwrite: bool) -> None:
+    """As `check_writable`, and for a folder of parts. Only an unfinished one is replaced unasked."""
+    if not _is_folder(path):
+        return check_writable(path, overwrite)
+    folder = locate(path)
+    names = folder.names()
+    if folder.is_file() or (names and not (_MARK in names and all(map(_OURS.fullmatch, names)))):
+        raise StoreError(f"{path} exists and is not a folder of predictions. Choose another path.")
+    if _FINISHED in names and not overwrite:
+        raise StoreError(f"{path} already exists. Choose another name, or pass --overwrite (overwrite=True).")
+
+
+def _write_part(folder: Location, number: int, tables: list[Any]) -> None:
+    stream = pa.BufferOutputStream()
+    pyarrow.parquet.write_table(pa.concat_tables(tables), stream)
+    (folder / f"part-{number:07}.parquet").write_bytes(stream.getvalue())
+
+
+def _predict_part(folder: Location, steps: Any, task: tuple[int, list[Any]]) -> None:
+    _write_part(folder, task[0], [load_through(steps, loader) for loader in task[1]])
+
+
+def _write_parts(model: Any, bags: Bags, folder: Location) -> None:
+    blocks = _tables_by_block(model, bags)
+    folder.make_folder()
+    (folder / _MARK).write_bytes(b"")
+    for name in sorted(set(folder.names()) - {_MARK}):
+        (folder / name).remove()
+    if blocks is None:
+        for number, table in enumerate(prediction_batches(model, bags)):
+            _write_part(folder, number, [table])
+    else:
+        if blocks.client:
+            workers.require_shared((folder / _MARK).size, f"the output folder {folder}")
+        try:
+            executor.run(
+                partial(_predict_part, folder, blocks.steps),
+                list(enumerate(blocks.groups)),
+                title="Predicting",
+                counts=list(map(sum, blocks.counts)),
+                task_bytes=2 * blocks.block_bytes,
+                local=blocks.client is None,
+            )
+        except NonFiniteError as error:
+            raise bags.explain(error) from None
+    (folder / _FINISHED).write_bytes(b"")
+
+
+def write_predictions(model: Any, bags: Bags, path: Any, *, overwrite: bool = False) -> None:
+    """Predict `bags` into a CSV or Parquet file, holding only a few of the rows at a time.
+
+    If `path` ends with a slash it is a folder, in which workers write Parquet files themselves. Their names
+    sort in the order of the bags, and the file ``_SUCCESS`` appears when all are there.
+    """
+    check_output(path, overwrite)
+    if _is_folder(path):
+        with writing_to(path):
+            _write_parts(model, bags, locate(path))
+    elif is_parquet(path):
+        write_results(prediction_batches(model, bags), path, overwrite=overwrite)
+    else:
+        with output_file(path, overwrite) as file:
+            for number, lines in enumerate(prediction_batches(model, bags, as_csv)):
+                file.writelines(lines[number > 0 :])
