@@ -14,8 +14,15 @@ if TYPE_CHECKING:
 _MOST_SHOWN = 20
 
 
-def summarize(bags: "Bags") -> dict[str, Any]:
-    """Counts as plain values. ``classes`` maps each label to its number of bags."""
+def has_fractions(labels: np.ndarray) -> bool:
+    return labels.dtype.kind == "f" and bool((labels != np.round(labels)).any())
+
+
+def summarize(bags: "Bags", task: str | None = None) -> dict[str, Any]:
+    """Counts as plain values. ``classes`` maps each label to its number of bags.
+
+    Labels with fractions, or any if `task` is ``"regression"``, get a ``label_range`` instead.
+    """
     summary: dict[str, Any] = {
         "bags": len(bags),
         "instances": bags.n_instances,
@@ -35,8 +42,9 @@ def summarize(bags: "Bags") -> dict[str, Any]:
         if labels.ndim == 2:
             names = map(str, bags.label_names or range(labels.shape[1]))
             summary["classes"] = dict(zip(names, (labels > 0).sum(axis=0).tolist(), strict=True))
-        elif labels.dtype.kind == "f" and (labels != np.round(labels)).any():
-            summary["label_range"] = {"min": float(labels.min()), "max": float(labels.max())}
+        elif len(labels) and (task == "regression" or has_fractions(labels)):
+            values = labels.astype(np.float64)
+            summary["label_range"] = {"min": float(values.min()), "max": float(values.max())}
         else:
             counts = Counter(labels.tolist())
             summary["classes"] = {str(name): counts[name] for name in sorted(counts, key=str)}
@@ -47,7 +55,7 @@ def summarize(bags: "Bags") -> dict[str, Any]:
     return summary
 
 
-def summary_rows(bags: "Bags") -> list[tuple[str, str]]:
+def summary_rows(bags: "Bags", task: str | None = None) -> list[tuple[str, str]]:
     """`summarize`, as titles and text."""
 
     def text(value: Any) -> str:
@@ -56,9 +64,11 @@ def summary_rows(bags: "Bags") -> list[tuple[str, str]]:
         if isinstance(value, list):
             more = len(value) - _MOST_SHOWN
             return ", ".join(value[:_MOST_SHOWN]) + (f" and {more:,} more" if more > 0 else "") or "none"
+        if isinstance(value, float):
+            return f"{value:.6g}"
         return f"{value:,}" if isinstance(value, int) else str(value)
 
-    return [(name.replace("_", " "), text(value)) for name, value in summarize(bags).items()]
+    return [(name.replace("_", " "), text(value)) for name, value in summarize(bags, task).items()]
 
 
 def summary_html(bags: "Bags") -> str:

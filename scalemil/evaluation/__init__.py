@@ -1,4 +1,4 @@
-"""Cross-validation and metrics."""
+"""Checks on data, cross-validation, plots and the report."""
 
 import lazy_loader
 

@@ -1,64 +1,175 @@
-"""Cross-validation of several models on the same folds."""
+"""Several models on the same splits, always beside mean pooling."""
 
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
-from sklearn.metrics import balanced_accuracy_score, roc_auc_score
-from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+from sklearn.base import clone, is_regressor
 
-from scalemil.bags.collection import as_bags
-from scalemil.base.parameters import check_count
+from scalemil.bags.collection import Bags, as_bags
+from scalemil.bags.columns import is_missing
+from scalemil.base.parameters import check_choice, seed_from
+from scalemil.base.polarity import positive_class
 from scalemil.base.predictor import labels_for
 from scalemil.base.registry import find
-from scalemil.base.targets import factorize, supervise
+from scalemil.base.targets import Supervision, supervise
+from scalemil.embedded.pooling import PoolingClassifier
+from scalemil.engine import executor
 from scalemil.engine.progress import progress_bar
 from scalemil.errors import InputError
+from scalemil.evaluation.outcome import Evaluation
+from scalemil.evaluation.splits import Split, make_splits
+from scalemil.evaluation.trials import Trial, Truth, run_trial
+from scalemil.meta.folds import group_numbers
+from scalemil.meta.sharing import FIT_BYTES, fits_run_side_by_side, read_once
 
 
 def evaluate(
     X: Any,
-    models: Sequence[str] | Mapping[str, Any] = ("mifv",),
+    models: Any = "mifv",
     y: Any = None,
     *,
-    folds: int = 10,
+    groups: Any = None,
+    folds: Any = None,
     repeats: int = 1,
-    random_state: int = 0,
-) -> list[dict[str, Any]]:
-    """Stratified cross-validation that keeps groups together. Everything is fitted inside the fold.
+    test: Any = None,
+    task: str | None = None,
+    explain: bool = True,
+    random_state: Any = 0,
+) -> Evaluation:
+    """Compare models with each other and with mean pooling, on bags that they were not fitted on.
 
-    `models` are ``--model`` names, or a dict from name to estimator. Returns a row of metrics for each.
+    Everything that a model learns, scaling and codebooks included, is fitted inside the fold. No group is
+    ever on both sides of a split. Bags with no label are left out.
+
+    Parameters
+    ----------
+    X, y, groups : the bags. Labels and groups default to their own.
+    models : a ``--model`` name or an estimator, a list of them, or a dict from title to either.
+    folds : the number of stratified folds (default: 10, or one a group if there are fewer); or the fold of
+        each bag; or (train, test) pairs of positions; or a scikit-learn splitter.
+    repeats : how often to draw the folds. Metrics are averaged over the repeats.
+    test : labelled `Bags` to test on in place of folds, after fitting on all of `X`.
+    task : ``"regression"`` if the labels are quantities. Default: what the estimators are set to.
+    explain : keep the instance scores of a few held-out bags, for the report.
+
+    Examples
+    --------
+    >>> from scalemil import make_bags
+    >>> evaluation = evaluate(make_bags(200, n_features=8, noise=0), "mifv", folds=3)
+    >>> [(row["model"], row["roc_auc"] > 0.7) for row in evaluation.results]
+    [('mifv', True), ('pooling', True)]
     """
-    check_count("folds", folds, least=2)
-    check_count("repeats", repeats)
-    bags = as_bags(X)
-    supervision = supervise(labels_for(bags, y), bags.name_of)
-    codes, n_classes = supervision.targets, len(supervision.task.names)
-    if np.bincount(codes).min() < folds:
+    seed = seed_from(random_state)
+    named, baseline, task = _line_up(models, task, random_state)
+    given = as_bags(X)
+    given = given if y is None and groups is None else given.with_labels(y, groups)
+    labelled = ~is_missing(labels_for(given, None))
+    bags = as_bags(given if labelled.all() else given[labelled])
+    if np.shape(folds if hasattr(folds, "dtype") else ()) == labelled.shape:
+        folds = np.asarray(folds)[labelled]
+    elif not labelled.all() and isinstance(folds, list | tuple):
+        raise InputError("Some bags have no label. Leave them out, or give folds as an array, a fold a bag.")
+    supervision = supervise(labels_for(bags, None), bags.name_of, task=task, label_names=bags.label_names)
+    if test is None:
+        splits = make_splits(bags, supervision, group_numbers(bags), folds, repeats, seed)
+    elif folds is not None or repeats != 1:
+        raise InputError("A test set takes the place of folds and repeats. Give one or the other.")
+    else:
+        test = _checked_test_set(as_bags(test), bags)
+        splits = [Split(0, 0, np.arange(len(test)))]
+
+    shared = read_once(bags)
+    positive = positive_class(shared, supervision, _common(named, "pos_label"))
+    truth = _truth(shared if test is None else test, supervision, positive)
+    run = partial(run_trial, None if test is None else shared, truth, explain)
+    trials = {name: _by_repeat(run, name, model, splits, shared) for name, model in named.items()}
+    truth = Truth(**{**vars(truth), "bags": bags if test is None else test})
+    return Evaluation(given, truth, trials, baseline, separate_test=test is not None, seed=seed)
+
+
+def _by_repeat(run: Any, name: str, model: Any, splits: list[Split], bags: Bags) -> list[Trial]:
+    jobs = [(model, split) for split in splits]
+    if len(jobs) > 1 and fits_run_side_by_side(bags):
+        trials = executor.run(run, jobs, title=name, unit="folds", task_bytes=FIT_BYTES)
+    else:
+        trials = []
+        with progress_bar(name, len(jobs), "folds") as advance:
+            for job in jobs:
+                trials.append(run(job))
+                advance(1)
+    repeats = groupby(zip(splits, trials, strict=True), key=lambda pair: pair[0].repeat)
+    return [Trial.join([trial for _, trial in pairs]) for _, pairs in repeats]
+
+
+def _common(models: Mapping[str, Any], parameter: str) -> Any:
+    values = (getattr(model, parameter, None) for model in models.values())
+    return next((value for value in values if value is not None), None)
+
+
+def _line_up(models: Any, task: str | None, random_state: Any) -> tuple[dict[str, Any], str, str]:
+    """The estimators by title, with mean pooling among them; its title; and the task."""
+    check_choice("task", task, [None, "classification", "regression"])
+    if isinstance(models, Mapping):
+        pairs = [(str(title), model) for title, model in models.items()]
+    else:
+        listed = models if isinstance(models, list | tuple) else [models]
+        pairs = [(model if isinstance(model, str) else type(model).__name__, model) for model in listed]
+    if not pairs or not all(isinstance(model, str) or hasattr(model, "predict") for _, model in pairs):
+        raise InputError("models must be one or more estimators or model names, such as 'mifv'.")
+    regresses = any(is_regressor(model) for _, model in pairs if not isinstance(model, str))
+    task = task or ("regression" if regresses else "classification")
+    named: dict[str, Any] = {}
+    for title, wanted in pairs:
+        model = find(wanted)() if isinstance(wanted, str) else clone(wanted)
+        settings = {"task": task} | ({"random_state": random_state} if isinstance(wanted, str) else {})
+        model.set_params(**{name: value for name, value in settings.items() if name in model.get_params()})
+        if is_regressor(model) != (task == "regression"):
+            raise InputError(f"{title} is not for {task}. Use a model that is, such as mifv.")
+        named[f"{title} {len(named) + 1}" if title in named else title] = model
+    for title, model in named.items():
+        if type(model) is PoolingClassifier and np.ravel(model.pooling).tolist() == ["mean"]:
+            return named, title, task
+    title = "mean pooling" if "pooling" in named else "pooling"
+    alike = {parameter: _common(named, parameter) for parameter in ("class_weight", "pos_label")}
+    return named | {title: PoolingClassifier(task=task, random_state=random_state, **alike)}, title, task
+
+
+def _checked_test_set(test: Bags, training: Bags) -> Bags:
+    test = as_bags(test[~is_missing(labels_for(test, None))])
+    if test.n_features != training.n_features:
         raise InputError(
-            f"The smallest class has {np.bincount(codes).min()} bags. Use at most that many folds."
+            f"The test set has {test.n_features} features, but the training bags have {training.n_features}."
         )
-    groups = None if bags.groups is None else factorize(bags.groups)[1]
-    splitter = StratifiedKFold if groups is None else StratifiedGroupKFold
-    named = models if isinstance(models, Mapping) else {name: find(name)() for name in models}
-    results = []
-    for name, model in named.items():
-        start, metrics = time.perf_counter(), []
-        with progress_bar(name, folds * repeats, "folds") as advance:
-            for repeat in range(repeats):
-                shares = np.zeros((len(bags), n_classes))
-                splits = splitter(folds, shuffle=True, random_state=random_state + repeat)
-                for train, test in splits.split(codes, codes, groups):
-                    fitted = clone(model).fit(bags[train], codes[train])
-                    shares[np.ix_(test, fitted.classes_)] = fitted.predict_proba(bags[test])
-                    advance(1)
-                predicted = shares.argmax(axis=1)
-                auc = roc_auc_score(np.eye(n_classes)[codes], shares)
-                metrics.append([np.mean(predicted == codes), balanced_accuracy_score(codes, predicted), auc])
-        means = dict(
-            zip(("accuracy", "balanced_accuracy", "roc_auc"), np.mean(metrics, axis=0).tolist(), strict=True)
-        )
-        results.append({"model": name, **means, "seconds": time.perf_counter() - start})
-    return results
+    if test.groups is not None and training.groups is not None:
+        known = (set(map(str, bags.groups[~is_missing(bags.groups)])) for bags in (test, training))  # type: ignore
+        if both := set.intersection(*known):
+            raise InputError(
+                f"Group {min(both)!r} is in both the training bags and the test set ({len(both):,} such in "
+                "all), which would flatter every model. Keep each group on one side."
+            )
+    return test
+
+
+def _truth(bags: Bags, supervision: Supervision, positive: int | None) -> Truth:
+    """The labels of `bags`, numbered as those of the training bags are."""
+    task: Any = supervision.task
+    labels, names = labels_for(bags, None), [] if task.kind == "regression" else task.names.tolist()
+    if task.kind == "regression":
+        targets = supervise(labels, bags.name_of, task="regression").targets
+    elif task.kind == "multilabel":
+        if labels.shape[1:] != (len(names),) or list(bags.label_names or names) != names:
+            raise InputError(f"The test set must have the label columns of the training bags: {names}.")
+        targets = labels > 0
+    else:
+        # Two files may give the same label as a number and as text.
+        numbers = {key: at for at, name in enumerate(names) for key in (str(name), name)}
+        targets = np.array([numbers.get(label, numbers.get(str(label), -1)) for label in labels.flat])
+        if labels.ndim != 1 or targets.min() < 0:
+            raise InputError(
+                f"The test set has the label {labels.ravel().tolist()[targets.argmin()]!r}, but the training "
+                f"bags have only {names}. Leave those bags out, or spell the labels alike."
+            )
+    return Truth(bags, task.kind, names, targets, group_numbers(bags), positive)

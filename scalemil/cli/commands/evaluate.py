@@ -1,24 +1,74 @@
-"""Compare models by cross-validation."""
+"""Compare models with each other and with mean pooling, on held-out bags.
+
+Folds are stratified, and keep groups whole. Everything is fitted inside the fold."""
 
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
 import scalemil as sm
+from scalemil.base.registry import MODELS
 from scalemil.cli.estimators import add_settings, build
 from scalemil.cli.inputs import add_data, open_data
-from scalemil.cli.printing import show, table
+from scalemil.cli.printing import note, show
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_data(parser)
-    parser.add_argument("--model", default="mifv", help="names separated by commas (default: mifv)")
-    parser.add_argument("--folds", type=int, default=10, metavar="N")
-    parser.add_argument("--repeats", type=int, default=1, metavar="N")
+    parser.add_argument(
+        "--model", default="mifv", help=f"any of {', '.join(MODELS)}, separated by commas (default: mifv)"
+    )
+    parser.add_argument(
+        "--folds",
+        metavar="N|FILE",
+        help="a number of folds (default: 10), or a CSV file with the columns bag and fold",
+    )
+    parser.add_argument("--repeats", type=int, default=1, metavar="N", help="times to draw the folds")
+    parser.add_argument(
+        "--test", metavar="DATA", help="test on these bags, read like DATA, in place of folds"
+    )
+    parser.add_argument("--test-labels", metavar="FILE", help="as --labels, for --test")
+    parser.add_argument("--report", metavar="FILE", help="write an HTML report")
+    parser.add_argument(
+        "--out", "--predictions", metavar="FILE", help="write the held-out predictions, as .csv or .parquet"
+    )
     add_settings(parser)
 
 
 def run(args: Namespace) -> None:
-    models = build(args, args.model.split(","))
-    results = sm.evaluate(
-        open_data(args), models, folds=args.folds, repeats=args.repeats, random_state=args.seed
+    from scalemil.evaluation.splits import read_folds
+    from scalemil.io.outputs import check_writable
+
+    models = build(args, [name.strip() for name in args.model.split(",")])
+    outputs = [path for path in (args.out, args.report) if path]
+    for path in outputs:
+        check_writable(path, args.overwrite)
+    if len({Path(path).resolve() for path in outputs}) < len(outputs):
+        raise sm.InputError("--out and --report name the same file. Give each its own.")
+    if args.test_labels and not args.test:
+        raise sm.InputError("--test-labels is for the bags of --test. Give that too.")
+    bags, folds, test = open_data(args), args.folds, None
+    if folds is not None:
+        folds = int(folds) if folds.removeprefix("-").isdecimal() else read_folds(folds, bags)
+    if args.test:
+        labels = {"labels": args.test_labels} if args.test_labels else {}
+        test = open_data(Namespace(**vars(args) | labels), args.test)
+    evaluation = sm.evaluate(
+        bags,
+        models,
+        folds=folds,
+        repeats=args.repeats,
+        test=test,
+        explain=bool(args.report),
+        random_state=args.seed,
     )
-    show(args, {"results": results}, table([list(results[0]), *(list(row.values()) for row in results)]))
+    show(args, evaluation.to_dict(), repr(evaluation))
+    if args.out:
+        n_rows = evaluation.save_predictions(args.out, overwrite=args.overwrite)
+        note(args, f"Wrote {n_rows:,} predictions to {args.out}")
+    if args.report:
+        from scalemil.cli.images import report_figures
+
+        best = models.get(evaluation.best, next(iter(models.values())))
+        figures = report_figures(args, bags, best)
+        evaluation.save_report(args.report, figures=figures, overwrite=args.overwrite)
+        note(args, f"Wrote {args.report}")

@@ -1,0 +1,168 @@
+"""Finding what would stop a run, or make its scores meaningless, before any model is fitted."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from scalemil.bags.arrays import ListSource, as_bag
+from scalemil.bags.collection import Bags
+from scalemil.bags.columns import as_column, as_labels, is_missing
+from scalemil.bags.summary import has_fractions
+from scalemil.base.targets import Supervision, supervise
+from scalemil.errors import InputError
+from scalemil.evaluation import shortcuts
+from scalemil.evaluation.scanning import Scan, scan
+from scalemil.meta.folds import group_numbers
+
+_MOST_OF_A_KIND = 100
+_FEW = 5
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`severity` is ``"error"`` if results would fail or mislead, and ``"warning"`` if they might.
+
+    `kind` is one of ``unreadable``, ``empty``, ``non_finite``, ``duplicates``, ``near_duplicates``,
+    ``labels``, ``label_leak`` and ``bag_size``.
+    """
+
+    severity: str
+    kind: str
+    message: str
+
+
+def check(X: Any, y: Any = None, *, groups: Any = None, task: str | None = None) -> list[Finding]:
+    """Read every bag once, and list what is wrong, errors first. An empty list means that nothing was found.
+
+    Near duplicates and features that give the label away are sought in a sample of up to 20,000 bags.
+
+    Parameters
+    ----------
+    X, y, groups : `Bags`, or a list of arrays. Labels and groups default to the bags' own.
+    task : ``"regression"`` if the labels are quantities. Default: so if any has a fraction.
+
+    Examples
+    --------
+    >>> bags = [np.full((3, 2), 1.0), np.full((3, 2), np.nan), np.full((3, 2), 1.0)]
+    >>> [finding.kind for finding in check(bags)]
+    ['non_finite', 'duplicates']
+    """
+    findings: list[Finding] = []
+    bags = X.with_labels(y, groups) if isinstance(X, Bags) else _well_formed(X, y, groups, findings)
+    if bags is not None:
+        findings += _examine(bags, task)
+    counts: Counter[str] = Counter()
+    kept = []
+    for finding in sorted(findings, key=lambda finding: finding.severity):
+        counts[finding.kind] += 1
+        if counts[finding.kind] < _MOST_OF_A_KIND:
+            kept.append(finding)
+        elif counts[finding.kind] == _MOST_OF_A_KIND:
+            kept.append(replace(finding, message=f"{finding.message} More of this kind may follow."))
+    return kept
+
+
+def failure_findings(error: Exception) -> list[Finding]:
+    """For data that does not open. A folder's error lists every bad file."""
+    return [Finding("error", "unreadable", str(fault)) for fault in getattr(error, "faults", None) or [error]]
+
+
+def _well_formed(arrays: Any, y: Any, groups: Any, findings: list[Finding]) -> Bags | None:
+    """The arrays that are bags of the usual width. The others become findings."""
+    if isinstance(arrays, str) or hasattr(arrays, "__fspath__") or hasattr(arrays, "columns"):
+        raise InputError(
+            "check takes Bags or a list of arrays. Open a path or a table first, with open_bags."
+        )
+    arrays, tables = list(arrays), {}
+    for at, array in enumerate(arrays):
+        try:
+            tables[at] = as_bag(array, str(at))
+        except InputError as error:
+            findings += failure_findings(error)
+    widths = Counter(table.shape[1] for table in tables.values() if table.shape[0])
+    usual, kept = max(widths, key=widths.__getitem__, default=0), []
+    for at, table in tables.items():
+        if not table.shape[0]:
+            findings.append(_empty(str(at)))
+        elif table.shape[1] != usual:
+            message = f"Bag {at} has {table.shape[1]} features, but most have {usual}. Give all the same."
+            findings.append(Finding("error", "unreadable", message))
+        else:
+            kept.append(at)
+    if not kept:
+        findings += failure_findings(InputError("There is no bag with any instances."))
+        return None
+    source = ListSource([tables[at] for at in kept], str)
+    source.ids = np.array(kept).astype(np.dtypes.StringDType())
+    source.labels = None if y is None else as_labels(y, len(arrays))[kept]
+    source.groups = None if groups is None else as_column(groups, len(arrays), "groups")[kept]
+    return Bags(source)
+
+
+def _empty(name: str) -> Finding:
+    return Finding(
+        "error", "empty", f"Bag {name} is empty: it has no instances. Remove it, or use --skip-empty."
+    )
+
+
+def _examine(bags: Bags, task: str | None) -> Iterator[Finding]:
+    for position in np.flatnonzero(bags.sizes == 0)[:_MOST_OF_A_KIND]:
+        yield _empty(bags.name_of(int(position)))
+    bags = bags[bags.sizes > 0]
+    if not len(bags):
+        return
+    scanned, groups = scan(bags, _MOST_OF_A_KIND), group_numbers(bags)
+    yield from (Finding("error", "unreadable", message) for message in scanned.unreadable)
+    yield from (Finding("error", "non_finite", message) for message in scanned.non_finite)
+    yield from (Finding("error", "duplicates", text) for text in shortcuts.duplicates(bags, groups, scanned))
+    for message in shortcuts.near_duplicates(bags, groups, scanned):
+        yield Finding("warning", "near_duplicates", message)
+    if bags.labels is not None:
+        yield from _examine_labels(bags, groups, scanned, task)
+
+
+def _examine_labels(bags: Bags, groups: np.ndarray, scanned: Scan, task: str | None) -> Iterator[Finding]:
+    labels: Any = bags.labels
+    known = ~is_missing(labels)
+    if not known.all():
+        first = bags.name_of(int(known.argmin()))
+        yield Finding(
+            "warning", "labels", f"Bags with no label: {np.sum(~known):,}, the first being {first}."
+        )
+        if not known.any():
+            return
+        kept = known[scanned.sampled]
+        renumbered = (np.cumsum(known) - 1)[scanned.sampled[kept]]
+        scanned = replace(scanned, sampled=renumbered, statistics=scanned.statistics[kept])
+        bags, groups, labels = bags[known], groups[known], labels[known]
+    task = task or ("regression" if has_fractions(labels) else "classification")
+    try:
+        supervision = supervise(labels, bags.name_of, task=task, label_names=bags.label_names)
+    except InputError as error:
+        yield Finding("error", "labels", str(error))
+        return
+    if supervision.task.kind == "classification":
+        yield from _rare_classes(supervision, groups)
+        if supervision.task.n_outputs > max(2, len(bags) // 4):
+            return
+    for copied, message in shortcuts.telling_features(bags, supervision, scanned):
+        yield Finding("error" if copied else "warning", "label_leak", message)
+    for message in shortcuts.telling_size(bags, groups, supervision):
+        yield Finding("warning", "bag_size", message)
+
+
+def _rare_classes(supervision: Supervision, groups: np.ndarray) -> Iterator[Finding]:
+    task: Any = supervision.task
+    pairs = np.unique(groups * len(task.names) + supervision.targets)
+    rare = task.names[np.bincount(pairs % len(task.names)) < _FEW].tolist()
+    if rare:
+        shown = ", ".join(map(repr, rare[:10])) + (f" and {len(rare) - 10:,} more" if len(rare) > 10 else "")
+        yield Finding(
+            "warning",
+            "labels",
+            f"These labels occur in fewer than {_FEW} bags or groups, too few to learn or to test: {shown}. "
+            "Look for misspellings; if the labels are quantities, use --task regression.",
+        )

@@ -1,0 +1,118 @@
+"""Metrics of predictions, for many weightings of the bags at once, so that a bootstrap costs little.
+
+`weights` has a row for each weighting and a column for each bag. Each metric comes back with a value a row,
+which is NaN where it is undefined, as ROC AUC is with one class.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.stats import rankdata
+
+
+@dataclass(frozen=True)
+class Metric:
+    title: str
+    higher_is_better: bool = True
+    least: float = 0
+    most: float = 1
+
+
+METRICS = {
+    "accuracy": Metric("Accuracy"),
+    "balanced_accuracy": Metric("Balanced accuracy"),
+    "roc_auc": Metric("ROC AUC"),
+    "average_precision": Metric("Average precision"),
+    "hamming_loss": Metric("Hamming loss", False),
+    "ranking_loss": Metric("Ranking loss", False),
+    "one_error": Metric("One-error", False),
+    "coverage": Metric("Coverage", False, most=np.inf),
+    "r2": Metric("R²", least=-np.inf),
+    "correlation": Metric("Correlation", least=-1),
+    "mean_squared_error": Metric("Mean squared error", False, most=np.inf),
+    "mean_absolute_error": Metric("Mean absolute error", False, most=np.inf),
+}
+#: For each task, the metric that picks the best model and measures the gain over mean pooling.
+MAIN_METRIC = {"classification": "roc_auc", "multilabel": "average_precision", "regression": "r2"}
+
+
+def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+    return above / np.where(below > 0, below, np.nan)
+
+
+def mean_of_defined(values: np.ndarray) -> np.ndarray:
+    """The mean along the first axis, leaving out NaN."""
+    return _ratio(np.nansum(values, axis=0), np.isfinite(values).sum(axis=0))
+
+
+def _mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return _ratio(weights @ values, weights.sum(axis=1))
+
+
+def ranking_areas(truth: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """ROC AUC and average precision of `scores` for the mask `truth`."""
+    order = np.argsort(-scores)
+    ties = np.flatnonzero(np.append(True, scores[order][1:] != scores[order][:-1]))
+    ordered = weights[:, order]
+    hits, all_bags = ordered * truth[order], ordered
+    if len(ties) < len(order):
+        hits, all_bags = np.add.reduceat(hits, ties, axis=1), np.add.reduceat(all_bags, ties, axis=1)
+    found, passed = hits.cumsum(axis=1), all_bags.cumsum(axis=1)
+    positives, negatives = found[:, -1], passed[:, -1] - found[:, -1]
+    area = np.einsum("ij,ij->i", all_bags - hits, found - hits / 2)
+    precision = np.einsum("ij,ij->i", hits, found / np.maximum(passed, 1))
+    return np.stack([_ratio(area, positives * negatives), _ratio(precision, positives)])
+
+
+def class_metrics(
+    codes: np.ndarray, predicted: np.ndarray, scores: np.ndarray, weights: np.ndarray, positive: int | None
+) -> dict[str, np.ndarray]:
+    """Areas are those of the `positive` class, or without one the mean over each class against the rest."""
+    right, classes = predicted == codes, range(scores.shape[1])
+    recalls = [_ratio(weights @ (right & (codes == c)), weights @ (codes == c)) for c in classes]
+    ranked = classes if positive is None else [positive]
+    areas = mean_of_defined(np.array([ranking_areas(codes == c, scores[:, c], weights) for c in ranked]))
+    return {
+        "accuracy": _mean(right, weights),
+        "balanced_accuracy": mean_of_defined(np.array(recalls)),
+        "roc_auc": areas[0],
+        "average_precision": areas[1],
+    }
+
+
+def label_set_metrics(
+    truth: np.ndarray, predicted: np.ndarray, scores: np.ndarray, weights: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Ties count against the model. Rankings leave out bags that have no label or every label."""
+    counts, n_labels = truth.sum(axis=1), truth.shape[1]
+    ranked = weights * ((counts > 0) & (counts < n_labels))
+    ranks = rankdata(-scores, "max", axis=1)
+    among_true = rankdata(np.where(truth, -scores, np.inf), "max", axis=1)
+    swaps = ((ranks - among_true) * truth).sum(axis=1) / np.maximum(counts * (n_labels - counts), 1)
+    wrong_on_top = ((scores == scores.max(axis=1, keepdims=True)) & ~truth).any(axis=1)
+    areas = [ranking_areas(truth[:, at], scores[:, at], weights)[0] for at in range(n_labels)]
+    return {
+        "hamming_loss": _mean((predicted != truth).mean(axis=1), weights),
+        "ranking_loss": _mean(swaps, ranked),
+        "one_error": _mean(wrong_on_top, ranked),
+        "coverage": _mean((ranks * truth).max(axis=1) - 1, ranked),
+        "average_precision": _mean((among_true / ranks * truth).sum(axis=1) / np.maximum(counts, 1), ranked),
+        "roc_auc": mean_of_defined(np.array(areas)),
+    }
+
+
+def value_metrics(truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
+    a, b = truth - truth.mean(), predicted - predicted.mean()
+
+    def covariance(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return _mean(x * y, weights) - _mean(x, weights) * _mean(y, weights)
+
+    # A draw of equal values has no variance, only rounding.
+    spread_a, spread_b = (np.where((v := covariance(x, x)) > 1e-12 * x.var(), v, 0) for x in (a, b))
+    squared_error = _mean((predicted - truth) ** 2, weights)
+    return {
+        "r2": 1 - _ratio(squared_error, spread_a),
+        "correlation": _ratio(covariance(a, b), np.sqrt(spread_a * spread_b)),
+        "mean_squared_error": squared_error,
+        "mean_absolute_error": _mean(np.abs(predicted - truth), weights),
+    }

@@ -1,0 +1,211 @@
+"""What `evaluate` returns."""
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from scalemil.bags.collection import Bags
+from scalemil.errors import InputError
+from scalemil.evaluation import metrics
+from scalemil.evaluation.intervals import bootstrap_weights, interval
+from scalemil.evaluation.metrics import MAIN_METRIC, METRICS, Metric
+from scalemil.evaluation.trials import Trial, Truth
+
+_DIFFERENCE = Metric("Gain", least=-np.inf, most=np.inf)
+
+
+def _plain(value: float) -> float | None:
+    return None if np.isnan(value) else float(value)
+
+
+def number_text(value: float | None, sign: str = "") -> str:
+    if value is None:
+        return "undefined"
+    return format(value, sign + (".3f" if value == 0 or 0.0005 <= abs(value) < 1000 else ".3g"))
+
+
+class Evaluation:
+    """Held-out predictions of several models, and what follows from them. Printing it gives the comparison.
+
+    Attributes
+    ----------
+    results : a dict for each model, with ``model``, each metric, ``seconds`` (to fit and predict, summed over
+        folds), ``gain`` (in `main_metric`, over mean pooling) and ``intervals`` (95%, for each of these).
+    best, baseline : the titles of the model that leads in `main_metric`, and of mean pooling.
+    """
+
+    def __init__(
+        self,
+        bags: Bags,
+        truth: Truth,
+        trials: dict[str, list[Trial]],
+        baseline: str,
+        separate_test: bool,
+        seed: int,
+    ) -> None:
+        self.bags, self.truth, self.trials, self.baseline = bags, truth, trials, baseline
+        self.separate_test, self.seed = separate_test, seed
+        self.main_metric = MAIN_METRIC[truth.kind]
+
+    def _measure(self, trial: Trial, weights: np.ndarray) -> dict[str, np.ndarray]:
+        truth = self.truth
+        targets, weights = truth.targets[trial.positions], weights[:, trial.positions]
+        if truth.kind == "regression":
+            return metrics.value_metrics(targets, trial.predicted, weights)
+        if truth.kind == "multilabel":
+            return metrics.label_set_metrics(targets, trial.predicted, trial.scores, weights)
+        return metrics.class_metrics(targets, trial.predicted, trial.scores, weights, truth.positive)
+
+    def _draws(self, model: str) -> dict[str, np.ndarray]:
+        """Each metric's value, then its bootstrap draws. Models share the draws, so gains are paired."""
+        batches = [
+            [self._measure(trial, weights) for trial in self.trials[model]]
+            for weights in bootstrap_weights(self.truth.groups, self.seed)
+        ]
+        return {
+            name: metrics.mean_of_defined(np.hstack([[found[name] for found in batch] for batch in batches]))
+            for name in batches[0][0]
+        }
+
+    @cached_property
+    def results(self) -> list[dict[str, Any]]:
+        draws = {model: self._draws(model) for model in self.trials}
+        tested = np.concatenate([trial.positions for trial in self.trials[self.baseline]])
+        n_units = np.count_nonzero(np.bincount(self.truth.groups[tested]))
+        rows = []
+        for model, found in draws.items():
+            found = found | {"gain": found[self.main_metric] - draws[self.baseline][self.main_metric]}
+            rows.append(
+                {"model": model}
+                | {name: _plain(values[0]) for name, values in found.items()}
+                | {
+                    "seconds": sum(trial.seconds for trial in self.trials[model]),
+                    "intervals": {
+                        name: interval(values, METRICS.get(name, _DIFFERENCE), n_units)
+                        for name, values in found.items()
+                    },
+                }
+            )
+        return rows
+
+    @property
+    def best(self) -> str:
+        def lead(row: dict[str, Any]) -> float:
+            return -np.inf if row[self.main_metric] is None else row[self.main_metric]
+
+        return max(self.results, key=lead)["model"]
+
+    def held_out(self, model: str | None = None) -> Trial:
+        """The first repeat's predictions by `model`, or by the best one."""
+        if model is not None and model not in self.trials:
+            raise InputError(f"No model {model!r} was evaluated. Choose from: {', '.join(self.trials)}.")
+        return self.trials[model or self.best][0]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The results and how they were obtained, as plain values for JSON."""
+        truth, repeats = self.truth, self.trials[self.baseline]
+        return {
+            "results": self.results,
+            "task": truth.kind,
+            "main_metric": self.main_metric,
+            "best": self.best,
+            "baseline": self.baseline,
+            "positive": None if truth.positive is None else truth.names[truth.positive],
+            "bags": len(truth.bags),
+            "groups": None if truth.bags.groups is None else int(truth.groups.max()) + 1,
+            "folds": None if self.separate_test else int(repeats[0].folds.max()) + 1,
+            "repeats": len(repeats),
+        }
+
+    def describe(self) -> str:
+        """How the models were tested, in a sentence or two."""
+        facts = self.to_dict()
+        text = f"{facts['folds']}-fold cross-validation" if facts["folds"] else "A separate test set"
+        text += f" of {facts['bags']:,} bags"
+        text += f" in {facts['groups']:,} groups, each kept whole" if facts["groups"] else ""
+        text += f", repeated {facts['repeats']} times." if facts["repeats"] > 1 else "."
+        if not self.separate_test and (left_out := len(self.bags) - facts["bags"]):
+            text += f" Left out for want of a label: {left_out:,}."
+        return text + ("" if facts["positive"] is None else f" The positive class is {facts['positive']!r}.")
+
+    def table(self) -> list[list[str]]:
+        """The comparison as rows of text, under a row of titles."""
+        names = list(self.results[0]["intervals"])
+        gain = f"Gain in {METRICS[self.main_metric].title}"
+        rows = [["Model", *(METRICS[name].title for name in names[:-1]), gain, "Seconds"]]
+        for row in self.results:
+            cells = [row["model"]]
+            for name in names:
+                bounds = " to ".join(map(number_text, row["intervals"][name] or []))
+                cells.append(number_text(row[name], "+" * (name == "gain")) + (bounds and f" ({bounds})"))
+            cells[-1] = "baseline" if row["model"] == self.baseline else cells[-1]
+            rows.append([*cells, f"{row['seconds']:.1f}"])
+        return rows
+
+    def label_text(self, values: np.ndarray) -> np.ndarray:
+        """Targets or predictions in the user's own labels. Label sets are joined by semicolons."""
+        if self.truth.kind == "regression":
+            return values
+        names = np.array(self.truth.names, object)
+        if values.ndim == 1:
+            return names[values]
+        return np.array([";".join(map(str, names[row])) for row in values], object)
+
+    def _prediction_batches(self) -> Iterator[Any]:
+        import pyarrow as pa
+
+        from scalemil.io.results import as_arrow
+
+        for model, repeats in self.trials.items():
+            for repeat, trial in enumerate(repeats):
+                bags = self.truth.bags[trial.positions]
+                columns = {
+                    "bag": as_arrow(bags.ids),
+                    **({} if bags.groups is None else {"group": pa.array(bags.groups, from_pandas=True)}),
+                    "model": pa.repeat(model, len(bags)),
+                    "repeat": pa.repeat(repeat, len(bags)),
+                    "fold": trial.folds,
+                    "label": self.label_text(self.truth.targets[trial.positions]),
+                    "prediction": self.label_text(trial.predicted),
+                }
+                scores = {f"score_{name}": trial.scores[:, at] for at, name in enumerate(self.truth.names)}
+                yield pa.table(columns | scores)
+
+    def predictions(self) -> Any:
+        """An Arrow table with a row for each model, repeat and held-out bag."""
+        import pyarrow as pa
+
+        return pa.concat_tables(self._prediction_batches())
+
+    def save_predictions(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> int:
+        """Write `predictions` as CSV, or as Parquet if `path` ends so. Returns the number of rows."""
+        from scalemil.io.results import write_results
+
+        return write_results(self._prediction_batches(), path, overwrite=overwrite)
+
+    def save_report(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        figures: Sequence[tuple[str, bytes]] = (),
+        overwrite: bool = False,
+    ) -> None:
+        """Write one HTML file that needs no network and runs no script. It includes the findings of `check`.
+
+        `figures` are further pictures to show, as pairs of a title and PNG bytes.
+        """
+        from scalemil.evaluation.report import render
+        from scalemil.io.outputs import output_file
+
+        with output_file(path, overwrite) as file:
+            file.write(render(self, figures).encode(errors="replace"))
+
+    def __repr__(self) -> str:
+        # A model to a column keeps the intervals within a terminal's width.
+        rows = self.table()
+        widths = [max(map(len, row)) for row in rows]
+        lines = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in zip(*rows, strict=True)]
+        return "\n".join([*lines, "", f"{self.describe()} Brackets hold 95% confidence intervals."])

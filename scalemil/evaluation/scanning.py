@@ -1,0 +1,110 @@
+"""One pass that survives bad bags: what is wrong with each, a fingerprint of each, and statistics of some."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from scalemil.bags.block import Block
+from scalemil.bags.collection import Bags
+from scalemil.bags.loading import BlockLoader, NonFiniteError
+from scalemil.engine.blocks import Blocks
+from scalemil.engine.planning import plan_blocks
+from scalemil.engine.sampling import keyed_uniform
+from scalemil.errors import InputError
+
+STATISTICS = ("mean", "maximum", "minimum")
+_MOST_SAMPLED = 20_000
+_SAMPLED_VALUES = 2**22
+
+
+@dataclass(frozen=True)
+class Scan:
+    non_finite: list[str]
+    unreadable: list[str]
+    #: The bags that are neither.
+    sound: np.ndarray
+    #: For each of `sound`, a number that two bags share if they hold the same instances, in any order.
+    fingerprints: np.ndarray
+    sampled: np.ndarray
+    #: (sampled, `STATISTICS`, features)
+    statistics: np.ndarray
+
+
+def _fingerprints(block: Block) -> np.ndarray:
+    values = np.ascontiguousarray(block.values)
+    words = values.view(f"u{min(values.itemsize, 4)}")
+    factors = np.random.default_rng(0).integers(2**64, size=words.shape[1], dtype=np.uint64)
+    rows = np.einsum("ij,j->i", words, factors, dtype=np.uint64)
+    return np.add.reduceat((keyed_uniform(rows) * 2**53).astype(np.uint64), block.offsets[:-1])
+
+
+def _statistics(bag: np.ndarray) -> list[np.ndarray]:
+    wide = bag.astype(np.promote_types(bag.dtype, np.float32), copy=False)
+    return [wide.mean(axis=0, dtype=np.float64), wide.max(axis=0), wide.min(axis=0)]
+
+
+def _inspect(load: BlockLoader) -> Any:
+    """What the block yields, or else the error, as a value: one bad block must not end the pass."""
+    at = load.positions
+    positions = np.arange(at.start, at.stop) if isinstance(at, slice) else at
+    try:
+        block = load()
+    except (InputError, OSError) as error:
+        return positions, error
+    chosen, edges = np.flatnonzero(block.columns["sampled"]), block.offsets
+    statistics = [_statistics(block.values[edges[at] : edges[at + 1]]) for at in chosen]
+    shape = (len(chosen), len(STATISTICS), block.values.shape[1])
+    return positions, (_fingerprints(block), positions[chosen], np.reshape(statistics, shape))
+
+
+def _sample(bags: Bags) -> np.ndarray:
+    size = min(_MOST_SAMPLED, max(32, _SAMPLED_VALUES // (len(STATISTICS) * bags.n_features)))
+    return np.random.default_rng(0).permutation(len(bags)) < size
+
+
+def _itself(value: Any) -> Any:
+    return value
+
+
+def scan(bags: Bags, most_faults: int) -> Scan:
+    """A block that fails is halved until the bad bags stand alone, or `most_faults` of them are known."""
+    columns = {"sampled": _sample(bags)}
+    plan = plan_blocks(bags, per_instance=4 * bags.n_features + 32, columns=columns)
+    loaders = [load for group in plan.groups for load in group]
+    non_finite: dict[int, str] = {}
+    unreadable: dict[str, None] = {}
+    parts = [(np.empty(0, int), np.empty(0, np.uint64), np.empty(0, int), np.empty((0, 3, bags.n_features)))]
+    while loaders:
+        blocks: Blocks[Any] = Blocks.from_loaders(
+            [partial(_inspect, load) for load in loaders],
+            [len(load.sizes) for load in loaders],
+            block_bytes=plan.block_bytes,
+            in_memory=plan.in_memory,
+        )
+        again = []
+        for positions, found in blocks.collect(_itself, title="Checking"):
+            if isinstance(found, NonFiniteError):
+                non_finite[found.args[0]] = str(bags.explain(found))
+                again += np.array_split(positions[positions != found.args[0]], 2)
+            elif isinstance(found, Exception):
+                unreadable[str(found)] = None
+                # Bags of one stored chunk all fail alike; only separate files are worth telling apart.
+                again += (
+                    np.array_split(positions, 2) if len(positions) > 1 and bags.source.cuts is None else []
+                )
+            else:
+                parts.append((positions, *found))
+        enough = len(non_finite) + len(unreadable) >= most_faults or len(again) > 4 * most_faults
+        loaders = [] if enough else [bags.loader(part, columns) for part in again if len(part)]
+    sound, fingerprints, sampled, statistics = map(np.concatenate, zip(*parts, strict=True))
+    by_sound, by_sampled = np.argsort(sound), np.argsort(sampled)
+    return Scan(
+        [non_finite[at] for at in sorted(non_finite)],
+        list(unreadable),
+        sound[by_sound],
+        fingerprints[by_sound],
+        sampled[by_sampled],
+        statistics[by_sampled],
+    )
