@@ -5,7 +5,7 @@ from typing import Any
 
 from scalemil.errors import InputError
 
-MODELS = {
+CLASSIFIERS = {
     "mifv": "MIFV",
     "mivlad": "MIVLAD",
     "cce": "CCE",
@@ -24,12 +24,22 @@ MODELS = {
     "migbt": "MIGBT",
     "auto": "AutoClassifier",
 }
+# With the learners for other settings: label sets, counts, numbers and unlabelled bags.
+MODELS = CLASSIFIERS | {
+    "mimlsvm": "MIMLSVM",
+    "two-level": "TwoLevelClassifier",
+    "primary": "PrimaryInstanceRegressor",
+    "missl": "MISSL",
+    "misssvm": "MissSVM",
+}
 ENCODERS = {
     "fisher": "FisherEncoder",
     "vlad": "VLADEncoder",
     "cce": "OccupancyEncoder",
     "pooling": "PoolingEncoder",
     "miles": "MILESEncoder",
+    "bartmip": "BARTMIPEncoder",
+    "counts": "CountEncoder",
 }
 
 
@@ -41,5 +51,5 @@ def find(name: str, among: dict[str, str] = MODELS) -> Any:
 
 
 def list_models() -> dict[str, Any]:
-    """Every classifier, by its ``--model`` name."""
-    return {name: find(name) for name in MODELS if MODELS[name] in dir(import_module("scalemil"))}
+    """Every general classifier, by its ``--model`` name."""
+    return {name: find(name) for name in CLASSIFIERS if MODELS[name] in dir(import_module("scalemil"))}

@@ -38,13 +38,16 @@ class EmbeddedClassifier(BagClassifier):
         encoder, ours = self._encoder_class(), self.get_params(deep=False)
         return encoder.set_params(**{name: ours[name] for name in encoder.get_params() if name in ours})
 
+    def _fit_encoder(self, bags: Bags, supervision: Supervision) -> BagEncoder:
+        return self._make_encoder().fit(bags)
+
     def _members(self) -> list[range]:
         """The columns of the code that each learner sees. Their scores are averaged."""
         return [range(self.encoder_.n_features_out_)]
 
     def _fit(self, bags: Bags, supervision: Supervision) -> None:
         check_linear(self.loss, self.C)
-        self.encoder_ = self._make_encoder().fit(bags)
+        self.encoder_ = self._fit_encoder(bags, supervision)
         bags, supervision = only_labelled(bags, supervision)
         self.learners_: list[Any]
         if self.classifier is None:
