@@ -13,6 +13,7 @@ from scalemil.bags.source import Reader, Source
 from scalemil.errors import InputError
 
 _NUMBER_KINDS = "fiub"
+_SMALL_BAG_VALUES = 8192
 
 
 def _is_sparse(bag: object) -> bool:
@@ -53,18 +54,27 @@ def _join(arrays: list[Any], dtype: np.dtype) -> np.ndarray:
     return np.concatenate(arrays, dtype=dtype)
 
 
+def _join_bytes(arrays: list[np.ndarray], dtype: np.dtype) -> np.ndarray:
+    """NumPy drops and retakes the GIL for each array that it joins, which stalls threads on small ones."""
+    return np.frombuffer(b"".join(arrays), dtype).reshape(-1, arrays[0].shape[1])
+
+
 def _join_sparse(arrays: list[Any], dtype: np.dtype) -> np.ndarray:
     return _join([bag.toarray() if _is_sparse(bag) else bag for bag in arrays], dtype)
 
 
-def _plain_and_alike(arrays: list[Any]) -> bool:
-    """The usual case, told with no Python code run per bag."""
+def _uniform(arrays: list[Any]) -> bool:
+    """The usual case, of plain arrays with one width, type and layout, told with no Python run per bag."""
+    if set(map(type, arrays)) != {np.ndarray} or arrays[0].ndim != 2:
+        return False
+    first = arrays[0]
     return (
-        set(map(type, arrays)) == {np.ndarray}
-        and set(map(attrgetter("ndim"), arrays)) == {2}
-        and all(dtype.kind in _NUMBER_KINDS for dtype in set(map(attrgetter("dtype"), arrays)))
-        and len({bag.shape[1] for bag in arrays}) == 1
-        and arrays[0].shape[1] > 0
+        first.dtype.kind in _NUMBER_KINDS
+        and first.dtype.isnative
+        and first.shape[1] > 0
+        and set(map(attrgetter("dtype"), arrays)) == {first.dtype}
+        and {shape[1:] for shape in set(map(attrgetter("shape"), arrays))} == {first.shape[1:]}
+        and all(map(attrgetter("flags.c_contiguous"), arrays))
     )
 
 
@@ -78,9 +88,11 @@ class ListSource(Source):
         if not arrays:
             raise InputError("There are no bags. Pass a list with one (instances, features) array a bag.")
         self._join = _join
-        if _plain_and_alike(arrays):
+        if _uniform(arrays):
             self.sizes = np.fromiter(map(len, arrays), np.int64, len(arrays))
-            filled = arrays
+            filled = arrays[:1]
+            if self.sizes.mean() * arrays[0].shape[1] < _SMALL_BAG_VALUES:
+                self._join = _join_bytes
         else:
             filled = []
             for position, bag in enumerate(arrays):
