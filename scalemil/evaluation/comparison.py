@@ -1,6 +1,7 @@
 """Several models on the same splits, always beside mean pooling."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -16,14 +17,12 @@ from scalemil.base.predictor import labels_for
 from scalemil.base.registry import find
 from scalemil.base.targets import Supervision, supervise
 from scalemil.embedded.pooling import PoolingClassifier
-from scalemil.engine import executor
-from scalemil.engine.progress import progress_bar
 from scalemil.errors import InputError
 from scalemil.evaluation.outcome import Evaluation
 from scalemil.evaluation.splits import Split, make_splits
 from scalemil.evaluation.trials import Trial, Truth, run_trial
 from scalemil.meta.folds import group_numbers
-from scalemil.meta.sharing import FIT_BYTES, fits_run_side_by_side, read_once
+from scalemil.meta.sharing import read_once, run_fits
 
 
 def evaluate(
@@ -86,20 +85,12 @@ def evaluate(
     truth = _truth(shared if test is None else test, supervision, positive)
     run = partial(run_trial, None if test is None else shared, truth, explain)
     trials = {name: _by_repeat(run, name, model, splits, shared) for name, model in named.items()}
-    truth = Truth(**{**vars(truth), "bags": bags if test is None else test})
+    truth = replace(truth, bags=bags if test is None else test)
     return Evaluation(given, truth, trials, baseline, separate_test=test is not None, seed=seed)
 
 
 def _by_repeat(run: Any, name: str, model: Any, splits: list[Split], bags: Bags) -> list[Trial]:
-    jobs = [(model, split) for split in splits]
-    if len(jobs) > 1 and fits_run_side_by_side(bags):
-        trials = executor.run(run, jobs, title=name, unit="folds", task_bytes=FIT_BYTES)
-    else:
-        trials = []
-        with progress_bar(name, len(jobs), "folds") as advance:
-            for job in jobs:
-                trials.append(run(job))
-                advance(1)
+    trials = run_fits(run, [(model, split) for split in splits], bags, name)
     repeats = groupby(zip(splits, trials, strict=True), key=lambda pair: pair[0].repeat)
     return [Trial.join([trial for _, trial in pairs]) for _, pairs in repeats]
 

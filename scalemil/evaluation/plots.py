@@ -192,7 +192,7 @@ def plot_heat_map(coords: Any, scores: Any, ax: Any = None) -> Any:
         drawn = ax.imshow(grid, extent=extent, cmap="viridis", interpolation="none")
     else:
         order, size = np.argsort(scores), np.clip(20_000 / len(scores), 1, 120)
-        drawn = ax.scatter(x[order], y[order], size, scores[order], "s", linewidths=0, rasterized=True)
+        drawn = ax.scatter(x[order], y[order], size, scores[order], marker="s", linewidths=0, rasterized=True)
         ax.yaxis.set_inverted(True)
     best = scores.argmax()
     ax.plot(x[best], y[best], "o", markersize=13, fillstyle="none", color="red", scalex=False, scaley=False)

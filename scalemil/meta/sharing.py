@@ -1,6 +1,8 @@
 """Many fits on the same bags: reading them once, and running the fits side by side."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -9,11 +11,12 @@ from scalemil.bags.collection import Bags
 from scalemil.bags.source import PackedSource
 from scalemil.engine import budget, executor
 from scalemil.engine.planning import plan_blocks
+from scalemil.engine.progress import progress_bar
 
 # Up to this size a pass has too few blocks to keep the workers busy, so whole fits become the tasks.
 _SMALL_BYTES = 32 * 2**20
-#: What one such fit is allowed beside the bags.
-FIT_BYTES = 256 * 2**20
+# What one such fit is allowed beside the bags.
+_FIT_BYTES = 256 * 2**20
 
 
 def _copy_into(values: np.ndarray, offsets: np.ndarray, block: Block) -> None:
@@ -46,6 +49,13 @@ def read_once(bags: Bags) -> Bags:
     return Bags(source)
 
 
-def fits_run_side_by_side(bags: Bags) -> bool:
-    """Whether each fit should be one task. Otherwise fits take turns, and each spreads its own passes."""
-    return bags.source.in_memory and bags.nbytes <= _SMALL_BYTES and budget.fits(2 * FIT_BYTES)
+def run_fits(fit: Callable[[Any], Any], jobs: Sequence[Any], bags: Bags, title: str) -> list[Any]:
+    """``[fit(job) for job in jobs]``. On small `bags` each is a task; else they take turns at the workers."""
+    if bags.source.in_memory and bags.nbytes <= _SMALL_BYTES and budget.fits(2 * _FIT_BYTES):
+        return executor.run(fit, jobs, title=title, unit="fits", task_bytes=_FIT_BYTES)
+    results = []
+    with progress_bar(title, len(jobs), "fits") as advance:
+        for job in jobs:
+            results.append(fit(job))
+            advance(1)
+    return results
