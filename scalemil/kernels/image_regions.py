@@ -99,3 +99,50 @@ def merge_regions(
                 costs[e] = _cost(shares, extents, pairs[e, 0], pairs[e, 1], image_area)
         n += 1
     return final, extents[:n]
+
+
+@kernel
+def pixel_edges(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs of 8-connected pixels, and keys that sort them by colour distance and then by number."""
+    height, width, depth = image.shape
+    pairs, costs, n = np.empty((4 * height * width, 2), np.int32), np.empty(4 * height * width, np.float32), 0
+    for y in range(height):
+        for x in range(width):
+            for v, u in ((y, x + 1), (y + 1, x), (y + 1, x + 1), (y + 1, x - 1)):
+                if v < height and 0 <= u < width:
+                    cost = np.float32(0)
+                    for c in range(depth):
+                        cost += (image[y, x, c] - image[v, u, c]) ** 2
+                    pairs[n, 0], pairs[n, 1], costs[n] = y * width + x, v * width + u, np.sqrt(cost)
+                    n += 1
+    # Positive floats order as their bits do.
+    return pairs, costs[:n].view(np.int32).astype(np.int64) << 32 | np.arange(n)
+
+
+@kernel
+def _root(parents: np.ndarray, node: int) -> int:
+    while parents[node] != node:
+        parents[node] = parents[parents[node]]
+        node = parents[node]
+    return node
+
+
+@kernel
+def graph_segments(pairs: np.ndarray, keys: np.ndarray, n: int, k: float, least_size: int) -> np.ndarray:
+    """Felzenszwalb and Huttenlocher's segmentation of `n` pixels, from `pixel_edges` with its keys sorted."""
+    costs = (keys >> 32).astype(np.int32).view(np.float32)
+    parents, sizes, limits = np.arange(n), np.ones(n, np.int32), np.full(n, k)
+    for absorbing in (False, True):
+        for e in range(len(keys)):
+            edge = keys[e] & 0xFFFFFFFF
+            a, b = _root(parents, np.int64(pairs[edge, 0])), _root(parents, np.int64(pairs[edge, 1]))
+            if a != b and (
+                min(sizes[a], sizes[b]) < least_size if absorbing else costs[e] < min(limits[a], limits[b])
+            ):
+                a, b = min(a, b), max(a, b)
+                parents[b] = a
+                sizes[a] += sizes[b]
+                limits[a] = costs[e] + k / sizes[a]
+    for node in range(n):
+        parents[node] = parents[parents[node]]
+    return parents

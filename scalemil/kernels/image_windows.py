@@ -52,22 +52,20 @@ def integrate_channels(strength: np.ndarray, angle: np.ndarray, colour: np.ndarr
 
 
 @kernel
-def _cell_edges(start: float, stop: float, margin: float, limit: int, cell: int) -> tuple[int, int]:
-    step = (stop - start) * (1 + 2 * margin) / CELLS
-    first = start - margin * (stop - start) + cell * step
-    low = min(max(int(np.rint(first)), 0), limit - 1)
-    return low, min(max(int(np.rint(first + step)), low + 1), limit)
+def _cell_edges(start: int, stop: int, cell: int) -> tuple[int, int]:
+    low = start + (stop - start) * cell // CELLS
+    return low, max(start + (stop - start) * (cell + 1) // CELLS, low + 1)
 
 
 @kernel
-def describe_boxes(sums: np.ndarray, boxes: np.ndarray, margin: float) -> np.ndarray:
-    """The mean of each channel in each cell of each box widened by `margin`, with gradients normalised."""
+def describe_boxes(sums: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """The mean of each channel in each cell of each box, with gradients normalised."""
     out = np.empty((len(boxes), CELLS * CELLS, CHANNELS), np.float32)
     for i in range(len(boxes)):
         total = 0.0
         for cell in range(CELLS * CELLS):
-            y0, y1 = _cell_edges(boxes[i, 1], boxes[i, 3], margin, sums.shape[0] - 1, cell // CELLS)
-            x0, x1 = _cell_edges(boxes[i, 0], boxes[i, 2], margin, sums.shape[1] - 1, cell % CELLS)
+            y0, y1 = _cell_edges(boxes[i, 1], boxes[i, 3], cell // CELLS)
+            x0, x1 = _cell_edges(boxes[i, 0], boxes[i, 2], cell % CELLS)
             share = 1 / ((y1 - y0) * (x1 - x0))
             for c in range(CHANNELS):
                 out[i, cell, c] = (

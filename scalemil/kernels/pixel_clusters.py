@@ -132,7 +132,7 @@ def fit_mixture(products: np.ndarray, labels: np.ndarray, k: int) -> tuple[np.nd
 
 @kernel
 def fit_surfaces(grey: np.ndarray, labels: np.ndarray, k: int) -> None:
-    """SPCPE, in place: fit ``a + bx + cy + dxy`` to each class, give each pixel to the closest, and repeat."""
+    """SPCPE, in place: fit ``a + bx + cy + dxy`` to each class, move pixels to the closest, and repeat."""
     height, width = grey.shape
     terms = np.ones(4)
     for _ in range(_SURFACE_STEPS):

@@ -2,6 +2,7 @@ from .blobs import Row as Row
 from .blobs import SB as SB
 from .blobs import SBN as SBN
 from .blobworld import Blobworld as Blobworld
+from .box_tables import detection_table as detection_table
 from .box_tables import read_boxes as read_boxes
 from .converting import image_bags as image_bags
 from .descriptors import LBP as LBP

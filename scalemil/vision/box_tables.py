@@ -21,7 +21,7 @@ def corner_columns(boxes: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def detection_table(found: Detections, ids: np.ndarray) -> Any:
-    """Columns ``bag``, ``instance``, ``label`` (unless the task has no classes), ``score`` and the corners."""
+    """Columns ``bag``, ``instance``, ``label`` (if there are classes), ``score`` and the corners."""
     columns = {"bag": as_arrow(ids[found.images]), "instance": found.instances}
     if found.labels is not None and found.labels[0] is not None:
         columns["label"] = as_arrow(found.labels)

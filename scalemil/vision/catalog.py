@@ -1,7 +1,6 @@
 """Which images there are, and their ids, labels and groups."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -18,6 +17,7 @@ from scalemil.bags.source import PackedSource
 from scalemil.errors import InputError
 from scalemil.io.readers.joining import SideTable, join_labels
 from scalemil.io.readers.options import Options
+from scalemil.io.readers.roles import natural_order
 from scalemil.vision.reading import SUFFIXES, is_path
 
 
@@ -32,10 +32,6 @@ class Catalog:
     label_names: Any = None
     folder: Path | None = None
     notes: list[str] = field(default_factory=list)
-
-
-def _natural(name: str) -> tuple[list[Any], str]:
-    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", name))], name
 
 
 def _raise(error: OSError) -> None:
@@ -59,7 +55,10 @@ def _list_files(folder: Any) -> list[str]:
 
 
 def _images_among(names: list[str], folder: Any) -> list[str]:
-    images = sorted((name for name in names if name.lower().endswith(SUFFIXES)), key=_natural)
+    images = sorted(
+        (name for name in names if name.lower().endswith(SUFFIXES)),
+        key=lambda name: (natural_order(name), name),
+    )
     if not images:
         raise InputError(f"There are no images in {folder}. Their names must end in {', '.join(SUFFIXES)}.")
     return images

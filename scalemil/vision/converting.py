@@ -20,7 +20,7 @@ from scalemil.io.store.writing import BagWriter
 from scalemil.vision.catalog import Catalog, catalog_of
 from scalemil.vision.generator import BagGenerator, Instances
 from scalemil.vision.reading import ImageError, is_path
-from scalemil.vision.recipes import as_generator, recipe_of
+from scalemil.vision.recipes import as_generator, feature_names, recipe_of
 
 _MOST_IMAGES_A_TASK = 64
 _WORK_BYTES = 32 * 2**20
@@ -90,7 +90,7 @@ def _sound(catalog: Catalog, generator: BagGenerator, skip: bool) -> Generator[t
             if width not in (None, found.features.shape[1]):
                 name = position if catalog.ids is None else catalog.ids[position]
                 raise InputError(
-                    f"Image {name} gives {found.features.shape[1]} features, but those before it give {width}. "
+                    f"Image {name} gives {found.features.shape[1]} features, but earlier ones give {width}. "
                     "Set patch_size, so that the feature function sees patches of one size."
                 )
             width = found.features.shape[1]
@@ -168,21 +168,20 @@ def image_bags(
     generator = as_generator(generator)
     check_flag("skip_damaged", skip_damaged)
     catalog = catalog_of(images, labels, table_options)
-    sound = _sound(catalog, generator, skip_damaged)
     attributes = {
         "images": catalog.folder and str(catalog.folder.absolute()),
         "generator": recipe_of(generator),
     }
-    if out is None:
-        bags = _in_memory(catalog, sound)
-        bags.source.attributes = attributes
-    else:
-        described = {"label_names": catalog.label_names, "attributes": attributes}
-        with (
-            BagWriter(out, overwrite=overwrite, append=append, dtype=dtype, **described) as writer,
-            closing(sound),
-        ):
-            _write(catalog, sound, writer)
-        bags = Bags(StoreSource(out))
+    with closing(_sound(catalog, generator, skip_damaged)) as results:
+        first = next(results)
+        sound, names = chain([first], results), feature_names(generator, first[1].features.shape[1])
+        if out is None:
+            bags = _in_memory(catalog, sound)
+            bags.source.attributes, bags.source.feature_names = attributes, names
+        else:
+            described = {"feature_names": names, "label_names": catalog.label_names, "attributes": attributes}
+            with BagWriter(out, overwrite=overwrite, append=append, dtype=dtype, **described) as writer:
+                _write(catalog, sound, writer)
+            bags = Bags(StoreSource(out))
     bags.source.notes = catalog.notes
     return bags

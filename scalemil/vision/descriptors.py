@@ -47,7 +47,7 @@ class SIFT(BagGenerator):
     """The strongest SIFT keypoints (Lowe, 2004), by OpenCV: up to 40 instances of 128 values.
 
     Descriptors have unit length, and a box is the square that its descriptor covers, turned upright. Grey
-    levels are first stretched to their full range. An image with no keypoint gets one descriptor of its middle.
+    levels are first stretched to their full range. With no keypoint, the middle of the image is described.
 
     Parameters
     ----------

@@ -99,7 +99,7 @@ class MMDLEncoder(BagEncoder):
         with serial_blas():
             mean, factor = Scaler.from_bags(bags, seed).affine
             self.scaler_ = Scaler(np.stack([mean, factor / np.sqrt(max(np.count_nonzero(factor), 1))]))
-            codes = [self._learn(bags, holds[:, at], size, seed + at) for at in usable]
+            codes = [self._learn(bags, holds[:, at], size, seed + at) for at in usable.tolist()]
             #: A row for each G-code: its weights on scaled instances, and then its intercept.
             self.codes_, self.code_scaler_ = np.vstack(codes).astype(np.float32), None
             self.n_features_out_ = len(self.codes_)

@@ -18,8 +18,6 @@ from scalemil.engine.planning import plan_blocks
 from scalemil.errors import InputError
 from scalemil.kernels.noisy_or_selection import select_weak
 
-# One feature's log-odds are cut here, so that an outlier in it cannot outvote all the others.
-_MOST_VOTE = 5.0
 _VARIANCE_FLOOR = 1e-3
 _BATCH = 64
 
@@ -40,19 +38,20 @@ class OnlineMILBoost(BagClassifier):
 
     Each feature is a weak classifier: the log-odds of two Gaussians, one for the instances of positive bags
     and one for those of negative bags, which follow the stream. After each batch, `n_selected` of them are
-    chosen one by one, each to maximise the bags' log-likelihood under noisy-OR. An instance's score is the sum
-    of their log-odds. The positive Gaussians see every instance of a positive bag, so the method suits bags
+    chosen one by one, each to maximise the bags' log-likelihood under noisy-OR. An instance's score is the
+    sum of their log-odds. The positive Gaussians see all of a positive bag, so the method suits bags
     in which many instances are like the witness, as in tracking; otherwise `MILBoost` does better.
 
     Deviations: the choice looks at the last `memory` bags of each class, so a batch may be one bag; the
-    Gaussians are running moments, which start as plain averages; a weak log-odds is limited to ±5; an intercept
-    is fitted. It runs in the calling process, and holds the remembered bags, which a model file keeps too.
+    Gaussians are running moments, which start as plain averages; weak log-odds are limited; an intercept is
+    fitted. It runs in the calling process, and holds the remembered bags, which a model file keeps too.
 
     Parameters
     ----------
     n_selected : weak classifiers to choose. ``"auto"`` takes a fifth of the features, at most 50.
     retention : the share of the Gaussians that an update keeps. At 1 they never forget.
     memory : bags of each class to remember.
+    max_vote : the limit on one feature's log-odds, so that an outlier in it cannot outvote the others.
     pos_label : the class with the witnesses. If it is not 1 or True, it is told from the first batch.
     random_state : seed of the order in which `fit` streams the bags, 64 a batch.
 
@@ -71,12 +70,14 @@ class OnlineMILBoost(BagClassifier):
         *,
         retention: float = 0.85,
         memory: int = 64,
+        max_vote: float = 5.0,
         pos_label: Any = None,
         random_state: Any = 0,
     ) -> None:
         self.n_selected = n_selected
         self.retention = retention
         self.memory = memory
+        self.max_vote = max_vote
         self.pos_label = pos_label
         self.random_state = random_state
 
@@ -84,8 +85,10 @@ class OnlineMILBoost(BagClassifier):
         check_count("n_selected", self.n_selected, also=["auto"])
         check_count("memory", self.memory)
         check_positive("retention", self.retention)
-        if self.retention > 1:
-            raise InputError(f"retention must be at most 1, not {self.retention}.")
+        check_positive("max_vote", self.max_vote)
+        for name, most in (("retention", 1), ("max_vote", 100)):
+            if getattr(self, name) > most:
+                raise InputError(f"{name} must be at most {most}, not {getattr(self, name)}.")
         # Row 0 is for negative bags, and row 1 for positive ones.
         self.means_, self.variances_ = np.zeros((2, n_features)), np.zeros((2, n_features))
         self.n_updates_, self.selected_, self.intercept_ = [0, 0], np.zeros(0, np.int64), 0.0
@@ -157,7 +160,9 @@ class OnlineMILBoost(BagClassifier):
         varies = overall > np.maximum(1e-26 * means[0] ** 2, 1e-300)
         variances = np.where(varies, variances + _VARIANCE_FLOOR * overall, 1)
         votes = np.square(values - means[0]) / variances[0] - np.square(values - means[1]) / variances[1]
-        return ((votes + np.log(variances[0] / variances[1])) * (varies / 2)).clip(-_MOST_VOTE, _MOST_VOTE)
+        return ((votes + np.log(variances[0] / variances[1])) * (varies / 2)).clip(
+            -self.max_vote, self.max_vote
+        )
 
     def _select(self) -> None:
         if not all(self.recent_):
@@ -176,7 +181,7 @@ class OnlineMILBoost(BagClassifier):
             shares = np.tanh(_noisy_or(scores + intercept, offsets) / 2)
             return float(shares[positive].mean() + shares[~positive].mean()) + 1e-9 * intercept
 
-        reach = _MOST_VOTE * k + 50
+        reach = self.max_vote * k + 50
         self.intercept_ = brentq(excess, -reach, reach, xtol=1e-3)
 
     def score_instances(self, values: np.ndarray) -> np.ndarray:

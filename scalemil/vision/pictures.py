@@ -77,7 +77,7 @@ def overlay(
 
 def png_bytes(picture: Image.Image) -> bytes:
     with io.BytesIO() as file:
-        picture.save(file, "PNG")
+        picture.save(file, "PNG", compress_level=3)
         return file.getvalue()
 
 

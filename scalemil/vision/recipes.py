@@ -52,3 +52,19 @@ def recipe_of(generator: BagGenerator) -> dict[str, Any] | None:
         "name": names[0],
         "parameters": {key: np.asarray(value).tolist() for key, value in parameters.items()},
     }
+
+
+def feature_names(generator: BagGenerator, width: int) -> list[str] | None:
+    """``sbn_0``, ``sbn_1``... The first also has any changed parameter, as in ``sbn_0 size=16``.
+
+    Models and stores compare feature names, and so refuse bags that were made with other parameters. Windows
+    and proposals get no names, because a box's features do not depend on how the box was chosen.
+    """
+    recipe = recipe_of(generator)
+    if recipe is None or isinstance(generator, SlidingWindows | RegionProposals):
+        return None
+    names, usual = [f"{recipe['name']}_{at}" for at in range(width)], type(generator)().get_params()
+    names[0] += "".join(
+        f" {key}={value}" for key, value in recipe["parameters"].items() if value != usual[key]
+    )
+    return names

@@ -3,7 +3,7 @@
 import numpy as np
 from skimage.measure import label
 
-from scalemil.kernels.image_regions import merge_regions, region_extents
+from scalemil.kernels.image_regions import graph_segments, merge_regions, pixel_edges, region_extents
 from scalemil.kernels.pixel_clusters import grow_kmeans, nearest_centres
 from scalemil.vision.generator import Instances
 
@@ -31,6 +31,15 @@ def cluster(values: np.ndarray, least: int, most: int, enough: float = 0.0, gain
 
 def connected(classes: np.ndarray) -> np.ndarray:
     return label(classes, background=-1, connectivity=1) - 1
+
+
+def felzenszwalb(values: np.ndarray, k: float, least_size: int) -> np.ndarray:
+    """As scikit-image's with no smoothing, but several times as fast and without the GIL."""
+    pairs, keys = pixel_edges(values)
+    keys.sort()
+    return graph_segments(pairs, keys, values.shape[0] * values.shape[1], k, least_size).reshape(
+        values.shape[:2]
+    )
 
 
 def largest(regions: np.ndarray, most: int | None = None, least_share: float = 0.0) -> tuple[np.ndarray, int]:

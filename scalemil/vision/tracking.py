@@ -1,6 +1,7 @@
 """Tracking one object with online MILBoost."""
 
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,6 +22,8 @@ _POSITIVE_RADIUS = 4
 _NEGATIVE_REACH = 2
 _N_NEGATIVES = 65
 _LEAST_BOX = 4
+# A feature lies within this share of the box each way, and its log-odds are limited to this.
+_PART, _MAX_VOTE = 0.2, 1.0
 
 
 def _disc(radius: float) -> np.ndarray:
@@ -38,8 +41,11 @@ class MILTracker:
     from them. A feature is a weighted sum of the means of 2 to 6 random rectangles. The box keeps its size,
     and the tracker does not notice an object that has left: watch ``score_``.
 
-    Deviations: each rectangle lies in one of the three colour channels, and a frame is shrunk until the box
-    has about 64 × 64 pixels. The work in a frame is limited to the surroundings of the box.
+    Deviations, because the paper's tracker learns whatever hides its target and then stays with it: a
+    feature covers a small part of the box and has a small vote, so hidden parts cannot outvote the rest;
+    the first frame's model votes beside the current one; and `retention` is 0.98, not 0.85. Also, each
+    rectangle lies in one of the three colour channels, and a frame is shrunk until the box has about 64 × 64
+    pixels. The work in a frame is limited to the surroundings of the box.
 
     Parameters
     ----------
@@ -62,7 +68,7 @@ class MILTracker:
         *,
         n_features: int = 250,
         n_selected: int = 50,
-        retention: float = 0.85,
+        retention: float = 0.98,
         random_state: Any = 0,
     ) -> None:
         self.search_radius = search_radius
@@ -92,9 +98,10 @@ class MILTracker:
         radius = min(self.search_radius, max(self._size))
         self._moves, self._near = _disc(radius), _disc(_POSITIVE_RADIUS)
         self._far = _disc(_NEGATIVE_REACH * max(radius, _POSITIVE_RADIUS))[len(self._near) :]
-        self.model_ = OnlineMILBoost(self.n_selected, retention=self.retention, memory=1)
+        self.model_ = OnlineMILBoost(self.n_selected, retention=self.retention, memory=1, max_vote=_MAX_VOTE)
         self._look_at(pixels)
         self._learn()
+        self._first_model = deepcopy(self.model_)
         return self
 
     def update(self, frame: Any) -> np.ndarray:
@@ -107,7 +114,7 @@ class MILTracker:
             raise InputError(f"{name} has size {pixels.shape[1::-1]}, but the first had {self._frame_size}.")
         self._look_at(pixels)
         corners = self._within_frame(self._moves)
-        scores = self.model_.score_selected(self._features(corners, self.model_.selected_))
+        scores = self._scores(self.model_, corners) + self._scores(self._first_model, corners)
         self._corner, self.score_ = corners[scores.argmax()], float(scores.max())
         self._learn()
         return self.box_
@@ -129,8 +136,10 @@ class MILTracker:
         random = self._random
         self._owners = np.repeat(np.arange(self.n_features), random.integers(2, 7, self.n_features))
         n = len(self._owners)
-        self._starts = random.integers(self._extent, size=(n, 2))
-        self._stops = random.integers(self._starts, self._extent) + 1
+        part = np.ceil(_PART * self._extent).astype(int)
+        places = random.integers(self._extent - part + 1, size=(self.n_features, 2))[self._owners]
+        self._starts = places + random.integers(part, size=(n, 2))
+        self._stops = random.integers(self._starts, places + part) + 1
         self._channels = random.integers(3, size=n)
         self._weights = random.uniform(-1, 1, n) / (self._stops - self._starts).prod(axis=1)
 
@@ -153,6 +162,9 @@ class MILTracker:
         rectangles = np.column_stack([y0 + x0, y0 + x1, y1 + x0, y1 + x1]) + self._channels[used, None]
         places = (corners - self._origin) @ strides
         return haar_features(self._sums.ravel(), places, rectangles, self._weights[used], owners.copy())
+
+    def _scores(self, model: OnlineMILBoost, corners: np.ndarray) -> np.ndarray:
+        return model.score_selected(self._features(corners, model.selected_))
 
     def _learn(self) -> None:
         near, far = self._within_frame(self._near), self._within_frame(self._far)

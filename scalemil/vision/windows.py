@@ -6,7 +6,6 @@ from typing import Any
 
 import cv2
 import numpy as np
-from skimage.segmentation import felzenszwalb
 
 from scalemil.base.parameters import check_count, check_flag, check_positive
 from scalemil.engine import budget
@@ -22,11 +21,9 @@ from scalemil.vision.generator import (
     scaled_boxes,
 )
 from scalemil.vision.reading import Size, resized
-from scalemil.vision.regions import largest, merge
+from scalemil.vision.regions import felzenszwalb, largest, merge
 
 _BUILT_IN_SIDE, _FUNCTION_SIDE = 160, 640
-# The built-in cells reach this far beyond the box, which lets a model see where an object ends.
-_MARGIN = 1 / 6
 _BATCH = 64
 _COLOUR_BINS, _TEXTURE_BINS = 25, 24
 _LEAST_BOX_SIDE = 0.1
@@ -68,9 +65,7 @@ class _Boxes(BagGenerator):
                 _as_rows([row for some in batches for row in self._apply(pixels, some)], boxes), boxes
             )
         lab = cv2.cvtColor(pixels, cv2.COLOR_RGB2Lab)
-        return Instances(
-            describe_boxes(integrate_channels(*_gradient(lab), lab / 100), boxes, _MARGIN), boxes
-        )
+        return Instances(describe_boxes(integrate_channels(*_gradient(lab), lab / 100), boxes), boxes)
 
     def _apply(self, pixels: np.ndarray, boxes: np.ndarray) -> Any:
         function: Any = self.features
@@ -97,8 +92,8 @@ def _as_rows(results: list[Any], boxes: np.ndarray) -> np.ndarray:
 class SlidingWindows(_Boxes):
     """Windows of several sizes, evenly spread over the image.
 
-    The built-in features are 176 values: on 4 × 4 cells over the box and a margin around it, a histogram of
-    8 gradient orientations, normalised for contrast, and the mean L*a*b* colour.
+    The built-in features are 176 values: in each of 4 × 4 cells of the box, a histogram of 8 gradient
+    orientations, normalised for contrast, and the mean L*a*b* colour.
 
     Parameters
     ----------
@@ -165,7 +160,7 @@ class RegionProposals(_Boxes):
     Parameters
     ----------
     n_proposals : the most instances in a bag. Regions that formed last are kept.
-    coarseness : Felzenszwalb's k. A higher one starts from larger regions.
+    coarseness : Felzenszwalb's k, for lightness up to 255. A higher one starts from larger regions.
     features, patch_size, batched, max_side : as in `SlidingWindows`.
 
     >>> image = np.zeros((60, 80))
@@ -202,7 +197,7 @@ class RegionProposals(_Boxes):
             pixels, fitted_size(*size, _BUILT_IN_SIDE if self.max_side == "auto" else self.max_side)
         )
         lab, area = cv2.cvtColor(small, cv2.COLOR_RGB2Lab), small.shape[0] * small.shape[1]
-        regions, n = largest(felzenszwalb(lab / 100, self.coarseness, sigma=0, min_size=max(4, area // 1000)))
+        regions, n = largest(felzenszwalb(lab / 100, self.coarseness / 255, max(4, area // 1000)))
         levels = ((lab + np.float32([0, 100, 100])) / np.float32([4, 8, 8])).clip(0, _COLOUR_BINS - 1)
         colours = levels.astype(np.int32) + _COLOUR_BINS * np.arange(3, dtype=np.int32)
         strength, angle = _gradient(lab)

@@ -1,7 +1,7 @@
 """Find boxes in images: the key instances of a saved model.
 
 The columns are bag, instance, label (the class that the box speaks for), score, and x0, y0, x1, y1 in pixels
-of the upright image. Every image gets a box: use the score, or `scalemil predict`, to tell which hold the class."""
+of the upright image. Every image gets a box: the score, or `scalemil predict`, tells which hold the class."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -22,7 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--truth",
         metavar="FILE",
-        help="true boxes (image, x0, y0, x1, y1): print CorLoc and average precision, and boxes only to --out",
+        help="true boxes (image, x0, y0, x1, y1): print CorLoc and average precision, not the boxes",
     )
     parser.add_argument(
         "--overlays", metavar="FOLDER", help="draw each image's boxes and scores as a PNG here"
