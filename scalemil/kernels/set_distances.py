@@ -9,7 +9,7 @@ import numpy as np
 
 from scalemil.kernels.jit import kernel
 from scalemil.kernels.simd import LANES, aligned_zeros, least, load, minimum, splat, store
-from scalemil.kernels.squares import TILE_ROWS, fill_squares, pack_columns, run_columns, workspace
+from scalemil.kernels.squares import TILE_ROWS, borrowed, fill_squares, pack_columns, run_columns, workspace
 from scalemil.kernels.tiles import fill_tile
 
 METRICS = ("min", "max", "kth", "average", "chamfer")
@@ -114,7 +114,8 @@ def _against_run(
     out: np.ndarray,
     first_out: int,
 ) -> None:
-    panels, squares, forward, backward, masks = scratch
+    panels, squares, forward = borrowed(scratch[0]), borrowed(scratch[1]), borrowed(scratch[2])
+    backward, masks, edges, out = borrowed(scratch[3]), borrowed(scratch[4]), borrowed(edges), borrowed(out)
     n_bags, bag, both_ways = edges.size - 1, 0, metrics.max() > _MIN
     backward[:width] = np.inf
     for first in range(0, offsets[-1], TILE_ROWS):
@@ -196,7 +197,7 @@ def candidate_distances(
 ) -> None:
     """Write each query's distance to its row of `candidates`, which are bags of `raw`. -1 is skipped."""
     d, narrow_affine = queries.shape[1], affine.astype(np.float32)
-    tallest = 1
+    raw, affine, tallest = borrowed(raw), borrowed(affine), 1
     for bag in candidates.ravel():
         if bag >= 0:
             tallest = max(tallest, offsets[bag + 1] - offsets[bag])

@@ -4,7 +4,10 @@ Differences are squared directly. The expanded product ``|x|² + |z|² - 2x·z``
 it matters, for close pairs, and is no faster on processors that add and multiply in separate units.
 """
 
+from typing import Any
+
 import numpy as np
+from numba.extending import intrinsic
 
 from scalemil.kernels.jit import kernel
 from scalemil.kernels.simd import LANES, aligned_zeros, load, splat, spread, store
@@ -14,6 +17,21 @@ PANEL = 2 * LANES
 #: Rows in a tile of squares. A multiple of the six that `fill_squares` keeps in registers.
 TILE_ROWS = 48
 _RUN_VALUES = 2**15
+
+
+@intrinsic
+def borrowed(_: Any, array: Any) -> Any:
+    """A kernel's own argument, as a view that keeps no count of references. It must not outlive the call.
+
+    Passing or slicing a counted array takes two atomic operations, more than a small bag's arithmetic.
+    """
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        view = context.make_array(array)(context, builder, args[0])
+        view.meminfo = view.meminfo.type(None)
+        return view._getvalue()
+
+    return array(array), build
 
 
 @kernel

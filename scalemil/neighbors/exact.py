@@ -15,7 +15,7 @@ from scalemil.neighbors.distances import Metric, scaled
 class Found:
     """For the queries at `positions`, their nearest references, nearest first.
 
-    `reached` has a column ``[query, reference]`` for each reference whose radius a query lies strictly inside.
+    `reached` has a column ``[query, reference]`` for each query strictly within a reference's radius.
     """
 
     positions: np.ndarray

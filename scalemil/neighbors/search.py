@@ -1,20 +1,61 @@
 """`BagNeighbors`: the nearest bags, exactly or from an index."""
 
+from dataclasses import replace
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from scalemil.bags.collection import Bags
 from scalemil.base.estimator import BagEstimator
 from scalemil.base.parameters import check_choice, check_count, seed_from
 from scalemil.engine import budget
+from scalemil.engine.threads import serial_blas
+from scalemil.errors import InputError
+from scalemil.neighbors.approximate import Index, Setting, build_index, fill_gaps, search_index
 from scalemil.neighbors.distances import Metric
-from scalemil.neighbors.exact import search_exactly
+from scalemil.neighbors.exact import Found, search_exactly
 from scalemil.neighbors.references import References
+from scalemil.neighbors.tuning import tune
+
+METHODS = ("auto", "exact", "approximate")
+# Up to here, comparing all references with each other takes about as long as building and tuning an index.
+_EXACT_INSTANCES = 100_000
+_EXACT_BAGS = 100
 
 
 class BagNeighbors(BagEstimator):
-    """The nearest bags under a Hausdorff or Chamfer distance."""
+    """The nearest bags under a Hausdorff or Chamfer distance.
+
+    The exact search compares a block of queries with a block of references at a time. The approximate one
+    takes candidates from an index and ranks them by the exact distance, so the distances that it returns
+    are true, but it may miss a neighbour. Fitting tunes it on a sample of the fitted bags.
+
+    The fitted bags are kept in memory if they fit the budget, and otherwise read when needed. They and the
+    index are saved with the model.
+
+    Parameters
+    ----------
+    n_neighbors : how many `kneighbors` finds by default, and the number that recall is tuned for.
+    metric, rank : as in `pairwise_bag_distances`.
+    method : ``"exact"`` or ``"approximate"``. ``"auto"`` is approximate past 100,000 instances, unless the
+        index turns out to save nothing.
+    recall : the share of true neighbours that the approximate search should find.
+    scale : standardise features. Otherwise distances are in the data's own units.
+
+    Attributes
+    ----------
+    method_ : ``"exact"`` or ``"approximate"``.
+    recall_ : the recall measured on the sample; 1 for the exact search.
+
+    Examples
+    --------
+    >>> search = BagNeighbors(2).fit([[[0.0], [9.0]], [[3.0]], [[7.0], [20.0]]])
+    >>> distances, positions = search.kneighbors([[[8.5]]])
+    >>> distances.tolist(), positions.tolist()
+    ([[0.5, 1.5]], [[0, 2]])
+    """
 
     def __init__(
         self,
@@ -22,6 +63,7 @@ class BagNeighbors(BagEstimator):
         *,
         metric: str = "min",
         method: str = "auto",
+        recall: float = 0.98,
         rank: int = 2,
         scale: bool = False,
         random_state: Any = 0,
@@ -29,26 +71,85 @@ class BagNeighbors(BagEstimator):
         self.n_neighbors = n_neighbors
         self.metric = metric
         self.method = method
+        self.recall = recall
         self.rank = rank
         self.scale = scale
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Take the bags to search among, and index them if the search is approximate."""
         check_count("n_neighbors", self.n_neighbors)
-        check_choice("method", self.method, ["auto", "exact"])
-        bags = self._training_bags(X)
-        self.metric_ = Metric.fit(bags, self.metric, self.rank, self.scale, seed_from(self.random_state))
+        check_choice("method", self.method, METHODS)
+        if not (isinstance(self.recall, Real) and 0 < float(self.recall) <= 1):
+            raise InputError(f"recall must be above 0 and at most 1, not {self.recall!r}.")
+        bags, self.seed_ = self._training_bags(X), seed_from(self.random_state)
+        self.metric_ = Metric.fit(bags, self.metric, self.rank, self.scale, self.seed_)
         self.references_ = References(bags)
+        self.index_: Index | None = None
+        self.setting_: Setting | None = None
+        self.radii_: np.ndarray | None = None
+        self.reverse_setting_: Setting | None = None
+        large = bags.n_instances > _EXACT_INSTANCES and len(bags) > _EXACT_BAGS
+        if len(bags) > 1 and (self.method == "approximate" or (self.method == "auto" and large)):
+            with serial_blas():
+                self.index_ = build_index(self.references_.bags, self.metric_, self.seed_)
+            self.setting_ = self._tuned(min(self.n_neighbors, len(bags) - 1))
+            self.index_ = self.index_ if self.setting_ else None
         return self
 
+    def _tuned(self, k: int, radii: np.ndarray | None = None) -> Setting | None:
+        if self.index_ is None:
+            return None
+        setting = tune(self.references_.bags, self.metric_, self.index_, k, self.recall, self.seed_, radii)
+        useless = self.index_.share_scanned(setting.effort) > 0.5 or setting.recall < self.recall
+        return None if useless and self.method == "auto" else setting
+
+    @property
+    def method_(self) -> str:
+        return "approximate" if self.setting_ else "exact"
+
+    @property
+    def recall_(self) -> float:
+        return self.setting_.recall if self.setting_ else 1.0
+
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """Distances and positions of each query's nearest fitted bags. With no `X`, each fitted bag's others."""
+        """The distances and positions of each query's nearest fitted bags, nearest first.
+
+        With no `X` the fitted bags are the queries, and none finds itself. Ties go to the earlier bag. If
+        there are fewer bags than `n_neighbors`, all are returned.
+        """
         check_is_fitted(self)
         k = self.n_neighbors if n_neighbors is None else n_neighbors
-        references = self.references_.bags
-        queries = references if X is None else self._query_bags(X)
-        itself = np.arange(len(queries)) if X is None else np.full(len(queries), -1)
-        k = min(k, len(references) - (X is None))
-        budget.require(36 * k * len(queries), "Holding the neighbours")
-        found = search_exactly(queries, itself, references, self.metric_, k)
+        check_count("n_neighbors", k)
+        if X is None and len(self.references_) == 1:
+            raise InputError("There is only one bag, so it has no neighbours. Give queries or more bags.")
+        found = self.search(None if X is None else self._query_bags(X), k, reverse=False)
         return found.distances, found.neighbors
+
+    def set_radii(self, radii: np.ndarray) -> None:
+        """Give each fitted bag a radius, so that `search` can find the bags that a query lies within."""
+        self.radii_ = radii
+        if self.index_:
+            self.index_ = self.index_.with_radii(radii / np.float32(self.metric_.unit))
+        self.reverse_setting_ = self._tuned(1, radii)
+
+    def search(self, bags: Bags | None, k: int, reverse: bool) -> Found:
+        """`kneighbors` on checked bags. If `reverse`, also the fitted bags whose radius each lies within."""
+        references = self.references_.bags
+        queries = references if bags is None else bags
+        itself = np.arange(len(queries)) if bags is None else np.full(len(queries), -1)
+        k, sides = min(k, len(references) - (bags is None)), (queries, itself, references, self.metric_)
+        budget.require(
+            36 * k * len(queries), f"Holding {k:,} neighbours of {len(queries):,} bags", "ask for fewer"
+        )
+        if not (self.index_ and self.setting_) or (reverse and not self.reverse_setting_):
+            return search_exactly(*sides, k, self.radii_ if reverse else None)
+        effort = min(self.setting_.effort * max(1, k / self.setting_.k), self.index_.greatest_effort)
+        found = fill_gaps(
+            search_index(*sides, self.index_, replace(self.setting_, k=k, effort=effort)), *sides
+        )
+        if reverse and self.reverse_setting_:
+            return replace(
+                found, reached=search_index(*sides, self.index_, self.reverse_setting_, self.radii_).reached
+            )
+        return found

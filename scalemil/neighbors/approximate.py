@@ -1,0 +1,96 @@
+"""Approximate search: an index proposes candidates, and the exact distance ranks them."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from scalemil.bags.block import Block
+from scalemil.bags.collection import Bags
+from scalemil.engine import settings
+from scalemil.engine.planning import plan_blocks
+from scalemil.io.models import Saveable
+from scalemil.kernels.ranking import smallest
+from scalemil.neighbors.bounds import BoundIndex
+from scalemil.neighbors.cells import CellIndex
+from scalemil.neighbors.distances import Metric, scaled
+from scalemil.neighbors.embedding import EmbeddingIndex
+from scalemil.neighbors.exact import Found, reached_pairs, search_exactly
+from scalemil.neighbors.references import distances_to
+
+Index = CellIndex | EmbeddingIndex | BoundIndex
+
+_CANDIDATES_A_BATCH = 2**20
+_WORKING_BYTES = 96 * 2**20
+# Queries in a block share each read of the index, but there should be blocks for every worker.
+_MOST_QUERIES, _LEAST_QUERIES, _BLOCKS_WANTED = 4096, 512, 8
+
+
+def build_index(bags: Bags, metric: Metric, seed: int) -> Index:
+    """The kind of index that suits `metric`. A low rank behaves as the minimum, and a high one as the mean."""
+    if metric.name == "min" or (metric.name == "kth" and metric.rank <= max(1, bags.sizes.mean() / 4)):
+        return CellIndex.build(bags, metric, seed)
+    return (BoundIndex if metric.name == "max" else EmbeddingIndex).build(bags, metric, seed)
+
+
+@dataclass(frozen=True)
+class Setting(Saveable):
+    """How hard to search for `k` bags, and the recall that this gave on a sample."""
+
+    k: int
+    effort: float
+    recall: float
+
+
+def _search_batch(
+    queries: Block, references: Bags, metric: Metric, index: Index, setting: Setting, radii: np.ndarray | None
+) -> Found:
+    candidates = index.candidates(queries, references, setting.k, setting.effort, radii is not None)
+    distances = distances_to(queries, references, candidates, metric)
+    if radii is not None:
+        reached = reached_pairs(queries, distances < radii[candidates], candidates)
+        return Found(queries.positions, distances[:, :0], candidates[:, :0], reached)
+    nearest = smallest(distances, candidates, queries.columns["itself"], setting.k)
+    return Found(queries.positions, *nearest, np.zeros((2, 0), np.int64))
+
+
+def _search_block(
+    block: Block, references: Bags, metric: Metric, index: Index, setting: Setting, radii: np.ndarray | None
+) -> Found:
+    step, parts = max(1, _CANDIDATES_A_BATCH // index.n_candidates(setting.k, setting.effort)), []
+    for first, last in pairwise([*range(0, len(block), step), len(block)]):
+        offsets, columns = block.offsets[first : last + 1], {"itself": block.columns["itself"][first:last]}
+        batch = Block(
+            block.values[offsets[0] : offsets[-1]], offsets - offsets[0], block.positions[first:last], columns
+        )
+        parts.append(_search_batch(scaled(batch, metric.scaler), references, metric, index, setting, radii))
+    return Found.join(parts)
+
+
+def search_index(
+    queries: Bags,
+    itself: np.ndarray,
+    references: Bags,
+    metric: Metric,
+    index: Index,
+    setting: Setting,
+    radii: np.ndarray | None = None,
+) -> Found:
+    """As `search_exactly`, but with `radii` it finds only the references that each query reaches."""
+    a_block = np.clip(len(queries) // _BLOCKS_WANTED, _LEAST_QUERIES, _MOST_QUERIES)
+    blocks = plan_blocks(
+        queries, per_bag=int(settings.block_bytes() / a_block / 2), columns={"itself": itself}
+    )
+    blocks = replace(blocks, block_bytes=3 * blocks.block_bytes + _WORKING_BYTES)
+    return Found.join(
+        blocks.collect(_search_block, references, metric, index, setting, radii, title="Searching")
+    )
+
+
+def fill_gaps(found: Found, queries: Bags, itself: np.ndarray, references: Bags, metric: Metric) -> Found:
+    """Search exactly for any query to which the index offered too few bags."""
+    short = np.flatnonzero(found.neighbors[:, -1] < 0)
+    if len(short):
+        exact = search_exactly(queries[short], itself[short], references, metric, found.neighbors.shape[1])
+        found.distances[short], found.neighbors[short] = exact.distances, exact.neighbors
+    return found
