@@ -1,2 +1,4 @@
 from .clusters import make_bags as make_bags
 from .digits import make_digit_bags as make_digit_bags
+from .concepts import make_attraction_bags as make_attraction_bags, make_concept_bags as make_concept_bags
+from .multilabel import make_multilabel_bags as make_multilabel_bags

@@ -1,0 +1,82 @@
+"""MIMLSVM: Zhou, Zhang, Huang and Li, "Multi-instance multi-label learning", Artificial Intelligence 2012."""
+
+from typing import Any
+
+import numpy as np
+
+from scalemil.bags.collection import Bags
+from scalemil.base.targets import Supervision
+from scalemil.embedded.bartmip import BARTMIPEncoder
+from scalemil.embedded.classifier import EmbeddedClassifier
+from scalemil.embedded.encoder import BagEncoder
+
+_BARELY = 1e-6
+
+
+class MIMLSVM(EmbeddedClassifier):
+    """MIMLSVM: an SVM for each label, on a bag's distances to the medoids of the training bags.
+
+    As in the paper, a bag for which no label scores above zero gets the best one, here only if every
+    training bag had a label. Unlike the paper's, the default distance is the average Hausdorff, and the
+    Gaussian kernel is built into the code, so that all labels share the passes of the linear solver.
+    On one class or one number a bag, this is BARTMIP.
+
+    Training reads a sample and then all the data once, and keeps codes as `MIFV` does. Prediction is one
+    pass. Parameters are those of `BARTMIPEncoder` and `MIFV`.
+
+    Examples
+    --------
+    >>> from scalemil import make_multilabel_bags
+    >>> bags = make_multilabel_bags(400, n_features=8, n_labels=3)
+    >>> bool((MIMLSVM().fit(bags[:300]).predict(bags[300:]) == bags[300:].labels).mean() > 0.75)
+    True
+    """
+
+    _encoder_class = BARTMIPEncoder
+
+    def __init__(
+        self,
+        n_medoids: int | str = "auto",
+        *,
+        metric: str = "average",
+        rank: int = 2,
+        C: float = 1.0,
+        loss: str = "squared_hinge",
+        class_weight: Any = None,
+        pos_label: Any = None,
+        task: str = "classification",
+        classifier: Any = None,
+        scale: bool = True,
+        sample_size: int = 2048,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_medoids = n_medoids
+        self.metric = metric
+        self.rank = rank
+        self.C = C
+        self.loss = loss
+        self.class_weight = class_weight
+        self.pos_label = pos_label
+        self.task = task
+        self.classifier = classifier
+        self.scale = scale
+        self.sample_size = sample_size
+        self.random_state = random_state
+
+    def _make_encoder(self) -> BagEncoder:
+        return super()._make_encoder().set_params(output="kernel")
+
+    def _fit(self, bags: Bags, supervision: Supervision) -> None:
+        super()._fit(bags, supervision)
+        sets = (
+            supervision.targets if supervision.labelled is None else supervision.targets[supervision.labelled]
+        )
+        #: Whether every bag is given at least one label.
+        self.never_empty_ = supervision.task.kind == "multilabel" and bool(sets.any(axis=1).all())
+
+    def _bag_scores(self, bags: Bags) -> np.ndarray:
+        scores = super()._bag_scores(bags)
+        if self.never_empty_:
+            best = np.arange(len(scores)), scores.argmax(axis=1)
+            scores[best] = np.maximum(scores[best], _BARELY)
+        return scores

@@ -1,0 +1,98 @@
+"""The first level of two-level classification: finding regions whose counts tell bags apart.
+
+Candidates are k-means cells, unions of cells, and the nodes of a tree grown on instances that take their
+bag's label. The one whose count best explains what is still wrong is added, all regions are refined, and
+so on while held-out bags gain by it.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.cluster.hierarchy import linkage
+from sklearn.tree import DecisionTreeRegressor
+
+from scalemil.bags.block import Block
+from scalemil.base.scaling import Scaler
+from scalemil.codebooks.codebook import Codebook
+from scalemil.codebooks.fitting import kmeans
+from scalemil.embedded.regions import (
+    Regions,
+    bag_losses,
+    counts_in,
+    levels_for,
+    local_frame,
+    outline,
+    refine,
+    steps_of,
+    with_squares,
+)
+
+_CELLS = (2, 4, 8, 16, 32, 64)
+_LEAVES = 32
+_ROWS = 16_384
+_MASKS_AT_ONCE = 16
+_HELD_OUT = 0.2
+_PATIENCE = 2
+# A region must cut the held-out loss by this share of it, and by this much a bag.
+_LEAST_GAIN, _LEAST_DROP = 0.02, 0.002
+
+
+def _candidates(sample: Block, rows: np.ndarray, seed: int) -> np.ndarray:
+    """An (instances, candidates) mask, from cells and a tree that are fitted to some `rows`."""
+    values, masks = sample.values, []
+    for size in _CELLS:
+        centres = kmeans(values[rows], size, seed)
+        cells = Codebook(Scaler.identity(values.shape[1]), centres, np.ones(len(centres))).nearest(values)
+        unions = list(np.eye(len(centres), dtype=bool))
+        if size == _CELLS[-1] and len(centres) > 1:
+            for left, right in linkage(centres, "ward")[:, :2].astype(int):
+                unions.append(unions[left] | unions[right])
+        masks.append(np.column_stack(unions)[cells])
+    owners, weights = sample.owners[rows], sample.columns["weight"] / sample.sizes
+    tree = DecisionTreeRegressor(max_leaf_nodes=_LEAVES, min_samples_leaf=0.005, random_state=seed)
+    tree.fit(values[rows], sample.columns["target"][owners], weights[owners])
+    joined = np.hstack([*masks, tree.decision_path(values).astype(bool).toarray()])
+    return joined[:, joined[rows].any(axis=0)]
+
+
+def _significance(bins: np.ndarray, pulls: np.ndarray, weights: np.ndarray) -> float:
+    """How much of the weighted residuals the bins explain, less twice what chance would."""
+    pulls = pulls - weights[:, None] * pulls.sum(axis=0) / weights.sum()
+    sums = np.array([np.bincount(bins, column) for column in pulls.T])
+    totals, chance = np.bincount(bins, weights), np.bincount(bins, np.square(pulls).sum(axis=1))
+    return float(((np.square(sums).sum(axis=0) - 2 * chance) / (totals + 1)).sum())
+
+
+def _weighted(sample: Block, used: np.ndarray) -> Block:
+    return replace(sample, columns={**sample.columns, "weight": sample.columns["weight"] * used})
+
+
+def find_regions(sample: Block, most: int, loss: str, seed: int) -> Regions:
+    """Up to `most` regions, from scaled bags with the columns ``target``, ``weight`` and ``inflation``.
+
+    The last is the number of a bag's instances that each sampled one stands for.
+    """
+    random = np.random.default_rng(seed)
+    held = random.permutation(len(sample)) < int(_HELD_OUT * len(sample))
+    rows = np.sort(random.permutation(np.flatnonzero(~held[sample.owners]))[:_ROWS])
+    masks, points = _candidates(sample, rows, seed), sample.values[rows]
+    parts = np.array_split(masks, -(-masks.shape[1] // _MASKS_AT_ONCE), axis=1)
+    counts = np.hstack([counts_in(sample, part) for part in parts])
+    bins = [np.searchsorted(levels_for(column), column) for column in counts.T]
+    sample = replace(sample, values=with_squares(sample.values))
+    training, check = _weighted(sample, ~held), _weighted(sample, held)
+    weights, frames = training.columns["weight"], []
+    pulls = weights[:, None] * sample.columns["target"]
+    regions = Regions(np.zeros((0, sample.values.shape[1])), np.zeros(0, np.int64), np.zeros(0), np.zeros(0))
+    best, to_beat = regions, np.inf
+    while len(frames) < min(most, len(best.quadrics) + _PATIENCE):
+        choice = int(np.argmax([_significance(column, pulls, weights) for column in bins]))
+        inside = masks[rows, choice]
+        frames.append(local_frame(points[inside]))
+        regions = regions.plus(outline(sample.values[rows], inside, frames[-1]), counts[:, choice])
+        regions, head = refine(training, loss, regions, frames)
+        steps = steps_of(sample, regions)
+        pulls = bag_losses(training, loss, steps, head)[1]
+        if (error := bag_losses(check, loss, steps, head)[0]) < to_beat:
+            best, to_beat = regions, (1 - _LEAST_GAIN) * error - _LEAST_DROP * held.sum()
+    return refine(sample, loss, best, frames[: len(best.quadrics)])[0]

@@ -1,0 +1,209 @@
+"""Primary-instance regression: Ray and Page, "Multiple instance regression", ICML 2001."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+
+from scalemil.bags.block import Block
+from scalemil.bags.collection import Bags
+from scalemil.base.bag_sample import sample_bags, scaler_for
+from scalemil.base.parameters import check_count, check_positive, seed_from
+from scalemil.base.predictor import BagClassifier
+from scalemil.base.scaling import Scaler
+from scalemil.base.targets import Supervision
+from scalemil.engine import budget
+from scalemil.engine.planning import plan_blocks
+from scalemil.io.models import Saveable
+
+_SAMPLE_VALUES, _FEWEST_BAGS, _MOST_BAGS = 2**20, 256, 2048
+_TRIAL_STEPS, _SAMPLE_STEPS = 12, 100
+_TOLERANCE = 1e-3
+_LEAST_NOISE = 1e-4
+# The prior variance of an instance's log-odds of being primary.
+_GATE_VARIANCE = 64.0
+
+
+def _log_shares(logits: np.ndarray, block: Block) -> tuple[np.ndarray, np.ndarray]:
+    """The logarithms of a softmax within each bag, and of each bag's sum."""
+    tops = np.maximum.reduceat(logits, block.offsets[:-1])
+    totals = tops + np.log(np.add.reduceat(np.exp(logits - np.repeat(tops, block.sizes)), block.offsets[:-1]))
+    return logits - np.repeat(totals, block.sizes), totals
+
+
+def _expanded(block: Block, scaler: Scaler) -> Block:
+    """``[1, x, |x|²]``, the last standardised. The line uses all but the last, the gate all but the first."""
+    points = scaler(block.values)
+    width = points.shape[1]
+    lengths = (np.einsum("ij,ij->i", points, points) - width) / np.float32((2 * width) ** 0.5)
+    return replace(block, values=np.column_stack([np.ones_like(lengths), points, lengths]))
+
+
+@dataclass(frozen=True)
+class GatedLine(Saveable):
+    """An instance is primary with probability softmax(gate); the label is then its `line`, plus noise."""
+
+    line: np.ndarray
+    gate: np.ndarray
+    noise: float
+
+    def outputs(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
+        """For each expanded instance, its value and the logarithm of its chance to be primary."""
+        values = block.values[:, :-1] @ self.line.astype(np.float32)
+        logits = block.values[:, 1:] @ self.gate.astype(np.float32)
+        return values.astype(np.float64), _log_shares(logits.astype(np.float64), block)[0]
+
+
+def _gram(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    # Weights that small change nothing, and their products would be subnormal, which is slow.
+    used = weights > 1e-9 * weights.max()
+    rooted = values[used] * np.sqrt(weights[used]).astype(np.float32)[:, None]
+    return (rooted.T @ rooted).astype(np.float64)
+
+
+def expectation(block: Block, model: GatedLine) -> tuple[Any, ...]:
+    """The E-step's sums: log-likelihood, weight, squared error, and each part's gradient and Hessian."""
+    values, log_priors = model.outputs(block)
+    errors = np.repeat(block.columns["value"], block.sizes) - values
+    log_posteriors, evidence = _log_shares(log_priors - errors**2 / (2 * model.noise), block)
+    weights, points = block.columns["weight"], block.values
+    priors, posteriors, shares = np.exp(log_priors), np.exp(log_posteriors), np.repeat(weights, block.sizes)
+    # The gate's own curvature vanishes where it is sure and wrong. Blending in the posterior damps that step.
+    blend = (priors + posteriors) / 2
+    centres = np.add.reduceat(points[:, 1:] * blend.astype(np.float32)[:, None], block.offsets[:-1])
+    return (
+        weights @ (evidence - np.log(model.noise) / 2),
+        weights.sum(),
+        (shares * posteriors) @ errors**2,
+        ((shares * posteriors * errors).astype(np.float32) @ points[:, :-1]).astype(np.float64),
+        _gram(points[:, :-1], shares * posteriors),
+        ((shares * (posteriors - priors)).astype(np.float32) @ points[:, 1:]).astype(np.float64),
+        _gram(points[:, 1:] - np.repeat(centres, block.sizes, axis=0), shares * blend),
+    )
+
+
+def _factor(hessian: np.ndarray, penalty: Any) -> Any:
+    # The sums were float32, and may fall short of positive definite by their rounding.
+    return cho_factor(hessian + np.diag(penalty + 1e-5 * hessian.diagonal()))
+
+
+def _iterate(sums_for: Callable[..., Any], model: GatedLine, C: float, steps: int) -> tuple[float, GatedLine]:
+    """EM until the log-posterior settles: its best value for one bag, and the model that has it."""
+    width, best, before = len(model.line) - 1, (-np.inf, model), -np.inf
+    ridge, gate_ridge = np.append(0, np.full(width, width / C)), width / _GATE_VARIANCE
+    for _ in range(steps):
+        likelihood, weight, squares, pull, bend, gate_pull, gate_bend = sums_for(model)
+        merit = (likelihood - (ridge @ model.line**2 + gate_ridge * model.gate @ model.gate) / 2) / weight
+        best = (merit, model) if merit > best[0] else best
+        if abs(merit - before) < _TOLERANCE:
+            break
+        factor = _factor(bend, model.noise * ridge)
+        move = cho_solve(factor, pull - model.noise * ridge * model.line)
+        # The line has spent some of the bags on fitting itself. Counting those would let the noise collapse.
+        spare = max(weight - np.trace(cho_solve(factor, bend)), 1)
+        noise = max((squares - 2 * move @ pull + move @ bend @ move) / spare, _LEAST_NOISE)
+        gate = model.gate + cho_solve(_factor(gate_bend, gate_ridge), gate_pull - gate_ridge * model.gate)
+        model, before = GatedLine(model.line + move, gate, float(noise)), merit
+    return best
+
+
+def _starts(sample: Block) -> list[GatedLine]:
+    """Any instance is primary; or the highest, the lowest, the most outlying or the most central."""
+    width = sample.values.shape[1] - 1
+    blank = GatedLine(np.zeros(width), np.zeros(width), 1.0)
+    pull, bend = expectation(sample, blank)[3:5]
+    slope = cho_solve(_factor(bend, width), pull)[1:]
+    along = np.append(slope / (np.std(sample.values[:, 1:-1] @ slope) or 1), 0)
+    outward = np.append(np.zeros(width - 1), 1)
+    return [replace(blank, gate=3 * gate) for gate in (blank.gate, along, -along, outward, -outward)]
+
+
+def _predicted(block: Block, model: GatedLine) -> np.ndarray:
+    values, log_priors = model.outputs(block)
+    return np.add.reduceat(values * np.exp(log_priors), block.offsets[:-1])[:, None]
+
+
+class PrimaryInstanceRegressor(BagClassifier):
+    """A bag's number is a linear function of one of its instances, the primary, which EM infers.
+
+    The paper picks the instance that best fits the label, and so cannot pick one in a new bag. Here a gate
+    is learned beside the line: instance j is primary with probability ``softmax_j(v·x + u |x|²)``, which
+    covers the highest, the lowest, and the nearest to some point. EM maximises the posterior of both under
+    Gaussian priors, and a prediction is the expected value. An instance scores its chance of being primary.
+
+    Five starts run on a sample of at most 4 MB. Larger data then takes up to `max_passes` passes. Memory
+    grows with the square of the features, and not with the bags. Prediction is one pass.
+
+    Parameters
+    ----------
+    C : the prior variance of the line's values, in units of the labels' variance. Lower is smoother.
+    task : always ``"regression"``.
+    scale : give each feature unit variance.
+
+    Examples
+    --------
+    >>> bags = list(np.random.default_rng(0).normal(size=(300, 5, 3)))
+    >>> y = [(bag @ [1, 2, 0]).max() for bag in bags]
+    >>> PrimaryInstanceRegressor().fit(bags[:200], y[:200]).score(bags[200:], y[200:]) > 0.95
+    True
+    """
+
+    _tasks = ("regression",)
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        max_passes: int = 20,
+        task: str = "regression",
+        scale: bool = True,
+        random_state: Any = 0,
+    ) -> None:
+        self.C = C
+        self.max_passes = max_passes
+        self.task = task
+        self.scale = scale
+        self.random_state = random_state
+
+    def _blocks(self, bags: Bags, columns: Any = None) -> Any:
+        blocks = plan_blocks(bags, per_instance=20 * bags.n_features + 96, columns=columns)
+        return blocks.map(_expanded, self.scaler_)
+
+    def _fit(self, bags: Bags, supervision: Supervision) -> None:
+        check_positive("C", self.C)
+        check_count("max_passes", self.max_passes, least=0)
+        budget.require(160 * bags.n_features**2, "Primary-instance regression", "use MIFV with pca")
+        weights = np.ones(len(bags)) if supervision.weights is None else supervision.weights
+        columns = {"value": supervision.task.outputs(supervision.targets)[:, 0], "weight": weights}
+        bags, columns = bags[weights > 0], {name: column[weights > 0] for name, column in columns.items()}
+        n_instances = _SAMPLE_VALUES // max(bags.n_features, 16)
+        sample = sample_bags(bags, _FEWEST_BAGS, _MOST_BAGS, n_instances, seed_from(self.random_state))
+        self.scaler_ = scaler_for(sample, self.scale)
+        shares = {name: column[sample.positions] for name, column in columns.items()}
+        sample = replace(_expanded(sample, self.scaler_), columns=shares)
+        on_sample = partial(expectation, sample)
+        trials = [_iterate(on_sample, start, self.C, _TRIAL_STEPS) for start in _starts(sample)]
+        model = _iterate(on_sample, max(trials, key=lambda trial: trial[0])[1], self.C, _SAMPLE_STEPS)[1]
+        if len(sample.values) < bags.n_instances:
+            on_all = partial(self._blocks(bags, columns).reduce, expectation, title="Training")
+            model = _iterate(on_all, model, self.C, self.max_passes)[1]
+        self.model_ = model
+
+    def _bag_scores(self, bags: Bags) -> np.ndarray:
+        return self._blocks(bags).gather(_predicted, self.model_, title="Predicting")
+
+    def _instance_scores(self, block: Block) -> np.ndarray:
+        return np.exp(self.model_.outputs(_expanded(block, self.scaler_))[1])[:, None]
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """``x @ coef_ + intercept_`` is the number of a bag whose primary instance is x."""
+        return self.task_.spread * self.model_.line[1:] * self.scaler_.affine[1]
+
+    @property
+    def intercept_(self) -> float:
+        at_centre = self.task_.mean + self.task_.spread * self.model_.line[0]
+        return float(at_centre - self.coef_ @ self.scaler_.affine[0])

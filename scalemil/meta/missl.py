@@ -1,0 +1,167 @@
+"""Label propagation over a graph of bags, after Rahmani and Goldman, "MISSL: multiple-instance
+semi-supervised learning", ICML 2006."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import clone
+
+from scalemil.bags.block import Block, offsets_of
+from scalemil.bags.collection import Bags
+from scalemil.bags.source import PackedSource
+from scalemil.base.parameters import check_count, seed_from
+from scalemil.base.predictor import BagClassifier
+from scalemil.base.targets import Supervision
+from scalemil.embedded.fisher import MIFV
+from scalemil.engine.blocks import Blocks
+from scalemil.engine.sampling import take_instances
+from scalemil.errors import InputError
+from scalemil.neighbors.search import BagNeighbors
+
+# The share of an unlabelled bag's score that comes from its neighbours; the rest is the model's own guess.
+_TRUST = 0.8
+_SWEEPS = 60
+_KEY_VALUES = 2**24
+
+
+def propagate(neighbors: np.ndarray, guesses: np.ndarray, labelled: np.ndarray) -> np.ndarray:
+    """The fixed point at which each unlabelled row mixes its guess with its neighbours' mean.
+
+    Links count both ways. Labelled rows keep their values.
+    """
+    n_bags, k = neighbors.shape
+    links = sparse.csr_array(
+        (np.ones(neighbors.size), neighbors.ravel(), np.arange(n_bags + 1) * k), (n_bags,) * 2
+    )
+    links = links + links.T
+    trust = np.where(labelled, 0, _TRUST)
+    mixing, own = sparse.diags_array(trust / links.sum(axis=1)) @ links, (1 - trust)[:, None] * guesses
+    scores = guesses
+    for _ in range(_SWEEPS):
+        scores = own + mixing @ scores
+    return scores
+
+
+def _with_shares(scores: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Scores less a constant for each column, so that the columns win about `shares` of the rows."""
+    for _ in range(10 * (scores.shape[1] > 2) + 1):
+        for column, share in enumerate(shares):
+            leads = scores[:, column] - np.delete(scores, column, axis=1).max(axis=1)
+            scores = scores - np.quantile(leads, 1 - share) * (np.arange(len(shares)) == column)
+    return scores
+
+
+class MISSL(BagClassifier):
+    """Semi-supervised MIL for any classifier: labels spread between bags whose key instances are alike.
+
+    Two bags are alike in many ways that have nothing to do with their labels. So, as in MISSL, links follow
+    the instances that the labelled bags point to: `estimator` picks each bag's key instances, where the paper
+    weighs all by diverse density. Labels spread over the nearest-neighbour graph of those, with classes held
+    to their labelled shares, and `estimator` learns again from the result. Unlike the paper's, the model
+    predicts new bags without the graph.
+
+    Each round explains and searches the bags of the graph, and fits `estimator` once. Prediction is its own.
+
+    Parameters
+    ----------
+    estimator : a scalemil classifier. Default: `MIFV`.
+    n_neighbors : links from each bag.
+    n_keys : instances that stand for a bag.
+    n_rounds : each uses the key instances of the one before.
+    sample_size : the most unlabelled bags in the graph, and the most labelled ones.
+
+    Examples
+    --------
+    >>> from scalemil import make_bags
+    >>> bags = make_bags(600, n_features=8, noise=0).load()
+    >>> y = np.where(np.arange(500) < 50, bags.labels[:500], np.nan)
+    >>> MISSL().fit(bags[:500], y).score(bags[500:]) > 0.8
+    True
+    """
+
+    _takes_unlabelled = True
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        n_neighbors: int = 10,
+        n_keys: int = 3,
+        n_rounds: int = 3,
+        sample_size: int = 10_000,
+        class_weight: Any = None,
+        pos_label: Any = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.n_neighbors = n_neighbors
+        self.n_keys = n_keys
+        self.n_rounds = n_rounds
+        self.sample_size = sample_size
+        self.class_weight = class_weight
+        self.pos_label = pos_label
+        self.random_state = random_state
+
+    def _fit(self, bags: Bags, supervision: Supervision) -> None:
+        for name in ("n_neighbors", "n_keys", "n_rounds", "sample_size"):
+            check_count(name, getattr(self, name))
+        seed = seed_from(self.random_state)
+        labelled = np.ones(len(bags), bool) if supervision.labelled is None else supervision.labelled
+        weights = np.ones(len(bags)) if supervision.weights is None else supervision.weights.copy()
+        codes, known = supervision.targets.copy(), weights > 0
+        sizes = np.bincount(codes[known], minlength=codes.max() + 1)
+        if not sizes.all():
+            raise InputError("A class has no bag with any weight. Give it some, or leave its bags out.")
+        self.estimator_ = self._fitted(bags, codes, weights, seed)
+        if labelled.all():
+            return
+        order = np.random.default_rng(seed).permutation(len(bags))
+        most = min(self.sample_size, max(256, _KEY_VALUES // (self.n_keys * bags.n_features)))
+        nodes = np.sort(np.concatenate([order[side[order]][:most] for side in (known, ~labelled)]))
+        graph, fixed, guessed = bags[nodes], known[nodes], nodes[~known[nodes]]
+        class_weights = np.bincount(codes[known], weights[known]) / sizes
+        for _ in range(self.n_rounds):
+            guesses = self.estimator_.predict_proba(graph)
+            guesses[fixed] = np.eye(len(sizes))[codes[nodes[fixed]]]
+            scores = propagate(self._neighbors(graph, seed), guesses, fixed)[~fixed]
+            scores = _with_shares(scores, sizes / sizes.sum())
+            leads = np.diff(np.sort(scores, axis=1)[:, -2:])[:, 0]
+            codes[guessed] = scores.argmax(axis=1)
+            sureness = np.minimum(leads / (np.quantile(leads, 0.75) or 1), 1)
+            weights[guessed] = sureness * class_weights[codes[guessed]]
+            self.estimator_ = self._fitted(bags, codes, weights, seed)
+
+    def _fitted(self, bags: Bags, codes: np.ndarray, weights: np.ndarray, seed: int) -> Any:
+        """A model of the classes' numbers. One that can use bags without labels is shown those too."""
+        if not isinstance(self.estimator, BagClassifier | None):
+            raise InputError(
+                f"estimator must be a scalemil classifier such as MISVM(), not {self.estimator!r}."
+            )
+        model = MIFV(random_state=seed) if self.estimator is None else clone(self.estimator)
+        model.set_params(pos_label=self.positive_)
+        if model._takes_unlabelled is False:
+            bags, codes, weights = bags[weights > 0], codes[weights > 0], weights[weights > 0]
+        return model.fit(bags.with_labels(np.where(weights > 0, codes, np.nan)), sample_weight=weights)
+
+    def _neighbors(self, bags: Bags, seed: int) -> np.ndarray:
+        keys = self.estimator_.key_instances(bags, self.n_keys)
+        sizes = np.minimum(bags.sizes, self.n_keys)
+        rows = np.sort(np.repeat(offsets_of(bags.sizes)[:-1], sizes) + np.concatenate(keys))
+        search = BagNeighbors(
+            self.n_neighbors, metric="chamfer", method="exact", scale=True, random_state=seed
+        )
+        return search.fit(Bags(PackedSource(take_instances(bags, rows), sizes))).kneighbors()[1]
+
+    def _bag_scores(self, bags: Bags) -> np.ndarray:
+        return self.estimator_._bag_scores(bags)
+
+    def _log_odds(self, scores: np.ndarray) -> np.ndarray:
+        return self.estimator_._log_odds(scores)
+
+    def _instance_blocks(self, bags: Bags, columns: Mapping[str, np.ndarray]) -> Blocks[Block]:
+        return self.estimator_._instance_blocks(bags, columns)
+
+    def _instance_scores(self, block: Block) -> np.ndarray:
+        return self.estimator_._instance_scores(block)
