@@ -30,6 +30,7 @@ _OPTIONS = {
     "skip_empty": (None, "leave out bags that have no instances"),
     "dtype": ("TYPE", "the type to give the features, such as float32 (default: their own)"),
     "n_features": ("N", "the number of features in sparse text"),
+    "zero_based": (None, "sparse text counts from 0, even if no index is 0"),
     "delimiter": ("CHAR", "between the cells of a text table; also 'tab' or 'space'"),
     "decimal": ("CHAR", "the decimal mark of a text table"),
     "encoding": ("NAME", "the encoding of a text file"),

@@ -15,6 +15,7 @@ from scalemil.io.readers.choosing import open_source
 from scalemil.io.readers.narrowing import NarrowedSource
 from scalemil.io.readers.options import MOST_VALUES_A_BAG, Options, check_limit, check_width, listed
 from scalemil.io.readers.roles import Names
+from scalemil.io.store.reading import StoreSource
 
 
 def open_bags(data: Any, **options: Any) -> Bags:
@@ -42,6 +43,7 @@ def open_bags(data: Any, **options: Any) -> Bags:
     skip_empty : leave out bags that have no instances.
     dtype : the type to give the features. Default: their own, which for text is float64.
     n_features : the width of sparse text, whose last features may be all zero.
+    zero_based : sparse text counts features from 0, even if no index is 0.
     delimiter, decimal, encoding : of a text file, where it does not show them itself.
 
     Examples
@@ -85,6 +87,7 @@ def _check_limits(source: Source) -> None:
 
 def _labelled(source: Source, options: Options) -> Source:
     """Apply the options that mean the same for every format."""
+    own = isinstance(source, StoreSource) and options.labels is None
     if options.labels is not None or options.instance_labels is not None:
         from scalemil.io.readers import joining
 
@@ -96,15 +99,15 @@ def _labelled(source: Source, options: Options) -> Source:
         source.labels, source.label_names = _largest_instance_labels(source), None
     if options.label is False:
         source.labels = source.label_names = None
-    elif options.label is not None and options.labels is None and not source.notes:
+    elif options.label is not None and own:
         _choose_stored_labels(source, options)
     for role, given in (("label", options.label), ("group", options.group)):
         if given not in (None, False) and getattr(source, f"{role}s") is None:
             raise InputError(
                 f"{source.name} has no column {given!r} for --{role}. Give a table that has it with --labels."
             )
-    if options.group is not None and options.labels is None and not source.notes:
-        source.notes = [f"{source.name}: group = its own groups; to take others, pass --labels"]
+    if options.group is not None and own:
+        source.notes = [*source.notes, f"{source.name}: group = its own groups; for others, pass --labels"]
     return source
 
 

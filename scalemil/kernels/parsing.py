@@ -4,7 +4,6 @@ Decimals become doubles by the method of Lemire, "Number Parsing at a Gigabyte p
 digits, as one integer, are multiplied by a 128-bit power of five. It uses integers alone.
 """
 
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -25,8 +24,7 @@ _ROOM_FOR_A_DIGIT = _U(10**18)
 _REFUSED = _U(2**64 - 1)
 
 
-@cache
-def powers_of_five() -> np.ndarray:
+def _powers_of_five() -> np.ndarray:
     """The leading 128 bits of each power, as two words."""
     words = []
     for power in range(_LOWEST_POWER, _HIGHEST_POWER + 1):
@@ -36,6 +34,9 @@ def powers_of_five() -> np.ndarray:
             value = 2 ** (value.bit_length() + 127) // value + (power >= -27)
         words.append(divmod((value << 128) >> value.bit_length(), 2**64))
     return np.array(words, np.uint64)
+
+
+_FIVES = _powers_of_five()
 
 
 @intrinsic
@@ -63,7 +64,7 @@ def _digit(byte: Any) -> Any:
 
 
 @kernel
-def _double_bits(digits: Any, power: int, fives: np.ndarray) -> Any:
+def _double_bits(digits: Any, power: int) -> Any:
     """The double nearest to ``digits * 10 ** power``. One that is subnormal or infinite is refused."""
     if digits == 0:
         return _U(0)
@@ -71,9 +72,9 @@ def _double_bits(digits: Any, power: int, fives: np.ndarray) -> Any:
         return _REFUSED
     zeros, row = _leading_zeros(digits), _U(power - _LOWEST_POWER)
     digits <<= zeros
-    high, low = _high_word(digits, fives[row, 0]), digits * fives[row, 0]
+    high, low = _high_word(digits, _FIVES[row, 0]), digits * _FIVES[row, 0]
     if high & _U(0x1FF) == _U(0x1FF):
-        carry = _high_word(digits, fives[row, 1])
+        carry = _high_word(digits, _FIVES[row, 1])
         low += carry
         high += _U(low < carry)
     top = high >> _U(63)
@@ -96,7 +97,6 @@ def parse_lines(
     delimiter: int,
     decimal: int,
     slots: np.ndarray,
-    fives: np.ndarray,
     bits: np.ndarray,
     text: np.ndarray,
     ends: np.ndarray,
@@ -148,9 +148,9 @@ def parse_lines(
                     if at == start:
                         return -1
                     power += sign * exponent
-                word = _double_bits(digits, power, fives)
+                word = _double_bits(digits, power)
                 # Digits past the 19th matter only if the next integer up would round elsewhere.
-                if word == _REFUSED or (cut and word != _double_bits(digits + _ONE, power, fives)):
+                if word == _REFUSED or (cut and word != _double_bits(digits + _ONE, power)):
                     return -1
                 bits[_U(row), _U(slot)] = word | (_U(negative) << _U(63))
             else:

@@ -32,7 +32,7 @@ _SHORT_RUN = 8
 @contextmanager
 def _opened(path: str) -> Iterator[Any]:
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        with h5py.File(path, "r") as file:
             yield file
     except (OSError, KeyError) as error:
         raise InputError(f"{path} is not a whole .h5ad file of anndata 0.8 or later ({error}).") from None

@@ -27,6 +27,8 @@ def open_source(place: Location, options: Options) -> Source:
         if is_store(place) or (place / "zarr.json").exists() or place.name.endswith(".zarr"):
             return StoreSource(place)
         return _open_folder(place, options)
+    if not place.is_file():
+        raise InputError(f"{place} is a pipe or a device, which cannot be read twice. Save it as a file.")
     with place.open() as file:
         magic = file.read(8)
     from scalemil.io.readers import parquet

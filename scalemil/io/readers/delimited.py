@@ -11,7 +11,7 @@ from scalemil.io.readers.headerless import guess_layout
 from scalemil.io.readers.options import Options, check_width
 from scalemil.io.readers.parser import Parser, in_parallel
 from scalemil.io.readers.roles import Names, assign_roles
-from scalemil.io.readers.tables import refuse_hidden_label, spool_pieces
+from scalemil.io.readers.tables import refuse_hidden_label, refuse_steady_features, spool_pieces
 from scalemil.io.readers.text import TextFile
 
 _LAYOUT_VALUES = 2**23
@@ -41,13 +41,18 @@ def read_delimited(file: TextFile, options: Options) -> Source:
         chosen = guess_layout(_leading_rows(file, dialect), names, options, dialect.decimal)
     elif dialect.open_ended and dialect.n_named == 1 and options.bag is None:
         chosen = replace(options, bag=names.all[0])
-    roles = assign_roles(names, chosen)
+    roles = assign_roles(names, chosen, lists=dialect.lists)
     check_width(file.name, len(roles.features))
     parser = Parser(file, dialect, roles)
     pieces = in_parallel(parser, file, parser.stretches())
     source = spool_pieces(pieces, Grouper(roles, file.name, dialect.decimal), options)
     source.checked = True
     refuse_hidden_label(source, chosen)
+    if options.label is None and chosen.label is not None and roles.bag == names.all[0]:
+        # The label was told from the first rows, in which a rival for the part may not have varied yet.
+        refuse_steady_features(
+            source, [name for name in (names.all[1], names.all[-1]) if name in roles.features]
+        )
     if dialect.n_named < len(names.all) and all(map(str.isdigit, roles.features)):
         source.feature_names = None
     remarks = {

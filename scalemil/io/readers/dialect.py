@@ -16,6 +16,7 @@ NUMBER = re.compile(r"[+\-−]?(\d[\d.,'\u00a0\u202f]*(?<!,)|[.,]\d+)([eE][+-]?\
 _COMMENT = re.compile(r"\s*(#|%|//)")
 _COLUMN_COMMENT = re.compile(r"\W*column\s*(\d+)\s*:\s*(.+)", re.IGNORECASE)
 _EITHER_MARK = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+LIST = re.compile(r"\[\s*[-+.\d][^\]]*\]")
 _CELLS_SEEN = 60
 _ROWS_SEEN = 100
 
@@ -66,18 +67,25 @@ class Dialect:
     #: Whether the header ends as ``[labels]`` does, which stands for any number of cells.
     open_ended: bool
 
+    @property
+    def lists(self) -> list[str]:
+        """The columns whose cells are lists of numbers, such as ``[0.5, 2]``."""
+        return [name for name, cell in zip(self.names, self.rows[0], strict=False) if LIST.fullmatch(cell)]
+
 
 def _delimiter(lines: list[str]) -> str:
+    lines = LIST.sub("0", "\n".join(lines)).split("\n")
     body = [line[:4000] for line in lines if line.strip() and not _COMMENT.match(line)] or lines
     body = body[:1] + body[1:][-20:]
 
     def merit(mark: str) -> tuple[bool, float, float]:
         rows = [cells for line in body for _, cells in split_lines([line], mark) if any(cells)] or [[""]]
-        numbers = sum(map(_n_numbers, rows)) / sum(min(_n_filled(cells), _CELLS_SEEN) or 1 for cells in rows)
+        numbers = sum(map(_n_numbers, rows))
+        mostly = 2 * numbers > sum(min(_n_filled(cells), _CELLS_SEEN) for cells in rows)
         usual = Counter(map(len, rows)).most_common(1)[0][1] / len(rows)
         splits = 2 * sum(len(cells) > 1 for cells in rows) >= len(rows)
-        # Spaces also stand inside words, so they must show a table of numbers to beat another mark.
-        return (splits, numbers, usual) if mark != " " or numbers > 0.5 else (splits, -1, 0)
+        # Spaces also stand inside words, so they must show many more numbers than another mark does.
+        return (splits, numbers, usual) if mark != " " else (splits, numbers / 2 if mostly else -1, 0)
 
     best = max("\t;,| ", key=merit)
     return best if merit(best)[0] else ";" if all(map(NUMBER.fullmatch, body)) else ","
@@ -111,6 +119,22 @@ def _counts_up(cells: list[str], below: list[str]) -> bool:
     return counted and worded and len(numbers) > 1
 
 
+def _is_open_ended(cells: list[str]) -> bool:
+    return cells[-1].startswith("[") and not LIST.match(cells[-1])
+
+
+def _is_remark(cells: list[str], below: list[str], width: int) -> bool:
+    """A comment, but not the one just above the data that has a word for each column."""
+    if not is_comment(cells, width):
+        return False
+    n_words = len(cells) - (not cells[0].strip("#%/"))
+    return (
+        n_words != width
+        or bool(_COLUMN_COMMENT.match(" ".join(cells)))
+        or (bool(below) and is_comment(below, width))
+    )
+
+
 def _header_and_start(rows: list[list[str]], options: Options) -> tuple[int | None, int]:
     """Which of the rows that are not blank is the header, and which is the first of data."""
     body = rows[len(rows) // 2 :]
@@ -124,11 +148,17 @@ def _header_and_start(rows: list[list[str]], options: Options) -> tuple[int | No
 
     def names_roles(cells: list[str]) -> bool:
         words = [cell for cell in {*cells[:_CELLS_SEEN], *cells[-_CELLS_SEEN:]} if len(cell) > 1]
-        return any(is_usual(word, BAG, LABEL) or plain(word) in wanted for word in words)
+        # A class may be called "target", so that word alone does not make a row of numbers a header.
+        roles = (BAG, LABEL) if _n_numbers(cells) < numbers else (BAG,)
+        return any(is_usual(word, *roles) or plain(word) in wanted for word in words)
 
     for at, cells in enumerate(rows):
         below = rows[at + 1] if at + 1 < len(rows) else []
-        if cells[-1].startswith("[") or (is_full(cells) and (names_roles(cells) or _counts_up(cells, below))):
+        if _is_remark(cells, below, len(body[-1])):
+            continue
+        if at == 0 and len(cells) > 3 and below and cells == list(map(str, range(len(cells)))):
+            return None, 1  # pandas numbers the columns that have no names.
+        if _is_open_ended(cells) or (is_full(cells) and (names_roles(cells) or _counts_up(cells, below))):
             # A row of group titles may stand above the true header.
             if not (names_roles(below) and _n_filled(below) > _n_filled(cells)):
                 return at, at + 1
@@ -136,7 +166,7 @@ def _header_and_start(rows: list[list[str]], options: Options) -> tuple[int | No
             if not numbers:
                 return at, at + 1
             above = rows[at - 1] if at else []
-            named = is_full(above) and (len(above) == len(cells) or not _COMMENT.match(above[0]))
+            named = is_full(above) and not _is_remark(above, cells, len(cells))
             return at - 1 if named else None, at
     return None, 0
 
@@ -147,7 +177,7 @@ def _names(header: list[str], comments: list[str], rows: list[list[str]]) -> tup
         # As numpy.savetxt writes it.
         header = [header[0].lstrip("#%/ "), *header[1:]]
         header = header[1:] if len(header) > width and not header[0] else header
-    if header and header[-1].startswith("["):
+    if header and _is_open_ended(header):
         header = header[:-1]
     elif header and len(header) == width - 1 and any(row[-1] for row in rows):
         # R writes row names under no heading.
@@ -174,7 +204,7 @@ def _around_first_data(rows: list[list[str]], is_data: Callable[[list[str]], boo
     start = next((at for at, cells in enumerate(rows) if is_data(cells)), len(rows) - 1)
     width = _n_filled(rows[start])
     above = [
-        at for at in range(start) if _n_filled(rows[at]) >= max(width - 1, 2) or rows[at][-1].startswith("[")
+        at for at in range(start) if _n_filled(rows[at]) >= max(width - 1, 2) or _is_open_ended(rows[at])
     ]
     usual = [at for at in above if any(is_usual(cell, BAG, LABEL, GROUP) for cell in rows[at])]
     header = (usual or above or [None])[0]
@@ -196,13 +226,14 @@ def sniff(file: TextFile, options: Options, is_data: Callable[[list[str]], bool]
     check_limit(file.name, max(len(cells) for _, cells in seen), MOST_TEXT_COLUMNS, "columns", remedy)
     rows = [cells for _, cells in seen]
     header, start = _around_first_data(rows, is_data) if is_data else _header_and_start(rows, options)
-    if start == len(seen):
-        raise InputError(f"{file.name} has no rows of data.")
-    skip, width = seen[start][0], len(seen[-1][1])
+    width = Counter(map(len, rows[start:] or rows)).most_common(1)[0][0]
     rows = [cells for _, cells in seen[start : start + _ROWS_SEEN] if not is_comment(cells, width)]
+    if not rows:
+        raise InputError(f"{file.name} has no rows of data.")
+    skip = seen[start][0]
     names, n_named, blank = _names([] if header is None else seen[header][1], lines[:skip], rows)
     decimal = options.decimal or _decimal(rows, delimiter, file.name)
-    open_ended = header is not None and seen[header][1][-1].startswith("[")
+    open_ended = header is not None and _is_open_ended(seen[header][1])
     return Dialect(
         delimiter, decimal, skip, names, n_named, blank, rows, start - (header is not None), open_ended
     )

@@ -79,7 +79,7 @@ def _contents(path: str) -> dict[str, tuple[Shape, np.dtype]]:
             with zipfile.ZipFile(path) as archive:
                 names = [name for name in archive.namelist() if name.endswith(".npy")]
                 return {name[:-4]: _array_header(archive.open(name)) for name in names}
-        with h5py.File(path, "r", locking=False) as file:
+        with h5py.File(path, "r") as file:
             arrays = {name: item for name, item in file.items() if isinstance(item, h5py.Dataset)}
             return {name: (item.shape or (), item.dtype) for name, item in arrays.items()}
 
@@ -91,7 +91,7 @@ def _load(path: str, name: str) -> np.ndarray:
         if suffix == ".npz":
             with np.load(path) as archive:
                 return archive[name]
-        with h5py.File(path, "r", locking=False) as file:
+        with h5py.File(path, "r") as file:
             return file[name][()]
 
 
@@ -147,7 +147,7 @@ def _inspect(path: str, options: Options) -> _BagFile:
         if other == name or other in ignored or role == "features" or not shape[0]:
             continue
         its_shape = _as_rows(its_shape)
-        its_shape = its_shape[1:] if its_shape == (1, shape[0]) != (1, 1) else its_shape
+        its_shape = its_shape[1:] if role != "coords" and its_shape == (1, shape[0]) != (1, 1) else its_shape
         fits = len(its_shape) in (1, 2) and its_shape[0] == shape[0] and its_type.kind in "fiubSU"
         if fits and (role == "coords" or other in asked or its_shape[1:] <= (16,)):
             arrays[role] = (

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -92,7 +93,14 @@ class SideTable:
         exact = pc.index_in(keys, self.ids)
         if not exact.null_count:
             return exact
-        return pc.coalesce(exact, pc.index_in(pc.replace_substring_regex(keys, _EXTENSION, ""), self.ids))
+        # macOS spells the accents of file names apart from their letters.
+        keys, ids = pc.utf8_normalize(keys, "NFD"), self._decomposed_ids
+        bare = pc.replace_substring_regex(keys, _EXTENSION, "")
+        return pc.coalesce(exact, pc.index_in(keys, ids), pc.index_in(bare, ids))
+
+    @cached_property
+    def _decomposed_ids(self) -> Any:
+        return pc.utf8_normalize(self.ids, "NFD")
 
     def key(self, names: Names) -> str:
         """The column of bag ids: the one given, or else the one that names the most bags."""

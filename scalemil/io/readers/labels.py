@@ -1,6 +1,7 @@
 """From columns with a cell a bag to ids, labels and groups."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -42,6 +43,11 @@ def as_text(column: Any) -> np.ndarray:
     return text
 
 
+def _composed(text: str) -> str:
+    """An accented letter has two spellings in Unicode, which look alike."""
+    return unicodedata.normalize("NFC", text)
+
+
 def cell_value(cell: Any, decimal: str = ".") -> Any:
     """What a label in a text file stands for: None, a truth value, a number, or itself."""
     if not isinstance(cell, str):
@@ -53,7 +59,7 @@ def cell_value(cell: Any, decimal: str = ".") -> Any:
         if spelled.lstrip("+-").isdigit():
             return int(spelled) if abs(number) < 2**63 else cell
         return int(number) if number.is_integer() and abs(number) < 2**53 else number
-    return _TRUTHS.get(cell.lower(), cell)
+    return _TRUTHS.get(cell.lower(), _composed(cell))
 
 
 def distinct_cells(column: Any) -> tuple[list[Any], np.ndarray]:
@@ -72,7 +78,8 @@ def typed(cells: Sequence[Any], decimal: str = ".") -> np.ndarray:
     if kinds <= {int, float, type(None)} or kinds == {bool, type(None)}:
         return np.array(values, np.float64)
     return np.array(
-        [None if value is None else cell for cell, value in zip(cells, values, strict=True)], object
+        [None if value is None else _composed(cell) for cell, value in zip(cells, values, strict=True)],
+        object,
     )
 
 
@@ -99,12 +106,19 @@ def label_matrix(sets: Sequence[Sequence[Any] | None]) -> tuple[np.ndarray, list
     return matrix, names
 
 
-def _separator(cells: list[Any]) -> str | None:
+def _separator(cells: list[Any], title: str) -> str | None:
     """``a;b`` is a set of labels if ``a`` or ``b`` also stands in another cell."""
-    for mark in ";|,":
+    for mark in ";|":
         parts = [part.strip() for cell in cells if cell for part in set(cell.split(mark))]
-        if len(set(parts)) < len(parts) and (mark != "," or set(cells) & set(parts)):
+        if len(set(parts)) < len(parts) and any(mark in cell for cell in cells if cell):
             return mark
+    whole = set(cells)
+    for cell in filter(None, cells):
+        if "," in cell and whole & set(map(str.strip, cell.split(","))):
+            raise InputError(
+                f"{title} is ambiguous: {cell!r} may be one class or a set of labels. "
+                "Pass --raw-labels or --label-separator ,"
+            )
     return None
 
 
@@ -132,7 +146,7 @@ def _one_column(column: Any, options: Options, decimal: str | None, title: str) 
         return as_array(column), None
     cells, codes = distinct_cells(column)
     values = np.array([cell or None for cell in cells], object) if decimal is None else typed(cells, decimal)
-    if mark := options.label_separator or (_separator(cells) if values.dtype.kind == "O" else None):
+    if mark := options.label_separator or (_separator(cells, title) if values.dtype.kind == "O" else None):
         matrix, names = _sets_in_cells(cells, mark)
         return matrix[codes], names
     if decimal is not None and values.dtype.kind == "O":

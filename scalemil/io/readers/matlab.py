@@ -11,6 +11,7 @@ import scipy.sparse
 from scipy.io.matlab import MatlabOpaque, MatReadError
 
 from scalemil.bags.arrays import ListSource
+from scalemil.bags.columns import is_missing
 from scalemil.bags.source import Source
 from scalemil.engine import budget
 from scalemil.errors import InputError
@@ -104,6 +105,14 @@ def _from_cells(name: str, variables: dict[str, Any], names: Names, options: Opt
             raise InputError(
                 f"{origin} has {len(cells)} bags in {name!r}, but {len(source.labels)} labels in {label!r}."
             )
+    if (
+        source.labels is not None
+        and options.unlabelled == "error"
+        and (gaps := is_missing(source.labels)).any()
+    ):
+        raise InputError(
+            f"Bag {gaps.argmax()} of {origin} has no label. Give it one, or pass --unlabelled keep."
+        )
     source.name = origin
     source.notes = [f"{origin}: bags = the cells of {name!r}; label = {taken}"]
     return source

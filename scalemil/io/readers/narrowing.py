@@ -10,7 +10,7 @@ from scalemil.errors import InputError
 
 _SHARED = (
     "sizes", "n_features", "name", "in_memory", "checked", "cuts", "feature_names", "label_names", "notes",
-    "instance_columns", "ids", "labels", "groups", "attributes",
+    "instance_columns", "ids", "labels", "groups", "attributes", "read_per_bag",
 )  # fmt: skip
 
 

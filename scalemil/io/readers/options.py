@@ -40,6 +40,7 @@ class Options:
     skip_empty: bool = False
     dtype: Any = None
     n_features: int | None = None
+    zero_based: bool = False
     delimiter: str | None = None
     decimal: str | None = None
     encoding: str | None = None

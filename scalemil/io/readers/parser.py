@@ -25,7 +25,7 @@ from scalemil.io.readers.labels import MISSING
 from scalemil.io.readers.roles import Roles
 from scalemil.io.readers.tables import Piece
 from scalemil.io.readers.text import Stretch, TextFile
-from scalemil.kernels.parsing import EMPTY, SKIP, TEXT, parse_lines, powers_of_five
+from scalemil.kernels.parsing import EMPTY, SKIP, TEXT, parse_lines
 
 STRETCH_BYTES = 2 * 2**20
 # Text, its copies, and a double for as few as two characters.
@@ -44,6 +44,10 @@ def parse_number(cell: str, decimal: str) -> float:
     if "_" in cell or ("." if decimal == "," else ",") in cell:
         raise ValueError(cell)
     return float(cell.replace(",", "."))
+
+
+def _items(cell: str) -> list[str]:
+    return cell.strip("[]").replace(",", " ").split()
 
 
 def in_parallel(
@@ -74,6 +78,9 @@ class Parser:
         self.place = {name: at for at, name in enumerate(dialect.names)}
         words = [name for name, *others in roles.columns.values() if not others and self._holds_words(name)]
         self.texts = sorted({*roles.keys, *words}, key=self.place.__getitem__)
+        self.lists = [name for name in roles.features if name in dialect.lists]
+        if self.lists and len(roles.features) > 1:
+            raise InputError(f"In {file.name}, --features takes one column of lists, or columns of numbers.")
         self.numbers = [name for name in roles.per_instance if name not in self.texts]
         slots = dict.fromkeys(dialect.blank, EMPTY) | dict.fromkeys(self.texts, TEXT)
         self._slots = slots | {name: at for at, name in enumerate(self.numbers)}
@@ -93,12 +100,27 @@ class Parser:
         return self.file.stretches(STRETCH_BYTES, skip=self.dialect.skip, quoted=True)
 
     def __call__(self, stretch: Stretch) -> Piece:
+        if self.lists:
+            return self._with_lists(stretch)
         if parsed := self._quickly(stretch):
             piece = self._piece(*parsed)
             # With no number to stumble on, a blank row or a comment passes for text.
             if self.numbers or not pc.any(pc.match_substring_regex(piece.runs.keys[0], "^($|[#%])")).as_py():
                 return piece
-        return self._piece(*self._carefully(stretch))
+        return self._piece(*self._carefully(self._rows(stretch)))
+
+    def _with_lists(self, stretch: Stretch) -> Piece:
+        name, rows = self.lists[0], list(self._rows(stretch))
+        at = self.place[name]
+        width, values = len(_items(self.dialect.rows[0][at])), []
+        for line, cells in rows:
+            items, cells[at] = _items(cells[at]), "0"
+            if len(items) != width:
+                raise InputError(
+                    f"{self.file.name}, line {line}: {name!r} has {len(items)} values, but {width} at first."
+                )
+            values.append(np.array([self._number(item, cells, name, line) for item in items]))
+        return replace(self._piece(*self._carefully(rows)), values=np.reshape(values, (len(rows), width)))
 
     def _piece(self, numbers: np.ndarray, texts: list[Any], lines: np.ndarray) -> Piece:
         table = pa.table(texts, self.texts)
@@ -125,9 +147,7 @@ class Parser:
         numbers, text = np.empty((height, len(self.numbers))), np.empty(len(data), np.uint8)
         ends, lines = np.zeros(height * n_texts + 1, np.int64), np.empty(height, np.int64)
         marks = ord(self.dialect.delimiter), ord(self.dialect.decimal)
-        n_rows = parse_lines(
-            data, *marks, self._slot_array, powers_of_five(), numbers.view(np.uint64), text, ends, lines
-        )
+        n_rows = parse_lines(data, *marks, self._slot_array, numbers.view(np.uint64), text, ends, lines)
         if n_rows < 0:
             return None
         cells = pa.LargeStringArray.from_buffers(n_rows * n_texts, pa.py_buffer(ends), pa.py_buffer(text))
@@ -158,6 +178,12 @@ class Parser:
                         f"{self.file.name}, line {line}: there are {len(cells)} cells, starting with "
                         f"{cells[0][:40]!r}, but the table has {needed} columns. Correct or remove the line."
                     )
+                if any(
+                    cell.count(self.dialect.delimiter) >= needed - 1
+                    for cell in cells
+                    if "\n" in cell and cell[0] != "["
+                ):
+                    raise InputError(f"{self.file.name}, line {line}: a quote is left open. Close it.")
                 # Files that were joined end to end repeat their header.
                 if not self.dialect.n_named or sum(map(str.__eq__, cells, names)) < max(
                     self.dialect.n_named - 1, 2
@@ -166,17 +192,18 @@ class Parser:
         except csv.Error as error:
             raise InputError(f"{self.file.name}, after line {line}: {error}. Is a quote left open?") from None
 
-    def _carefully(self, stretch: Stretch) -> tuple[np.ndarray, list[Any], np.ndarray]:
+    def _carefully(self, rows: Iterable[tuple[int, list[str]]]) -> tuple[np.ndarray, list[Any], np.ndarray]:
         lines, numbers, texts = [], [], []
-        for line, cells in self._rows(stretch):
+        for line, cells in rows:
             lines.append(line)
-            numbers.append(np.array([self._number(cells, name, line) for name in self.numbers]))
+            numbers.append(
+                np.array([self._number(cells[self.place[name]], cells, name, line) for name in self.numbers])
+            )
             texts.append([cells[self.place[name]] for name in self.texts])
         columns = [pa.array([row[at] for row in texts], pa.large_string()) for at in range(len(self.texts))]
         return np.reshape(numbers, (len(lines), len(self.numbers))), columns, np.array(lines, np.int64)
 
-    def _number(self, cells: list[str], name: str, line: int) -> float:
-        cell = cells[self.place[name]]
+    def _number(self, cell: str, cells: list[str], name: str, line: int) -> float:
         try:
             number = parse_number(cell, self.dialect.decimal)
             if number - number == 0:

@@ -26,6 +26,10 @@ _BOOKKEEPING = re.compile(
 )
 
 
+_RESERVED = re.compile("|".join((*BAG, *LABEL, *GROUP, *INSTANCE_LABEL, _BOOKKEEPING.pattern)))
+_NARROWEST_EMBEDDING = 8
+
+
 def plain(name: str) -> str:
     """``bagID``, ``Bag ID`` and ``bag_id`` are one name."""
     return "_".join(re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
@@ -33,6 +37,11 @@ def plain(name: str) -> str:
 
 def is_usual(name: str, *roles: Sequence[str]) -> bool:
     return any(re.fullmatch(tier, plain(name)) for role in roles for tier in role)
+
+
+def _is_reserved(name: str) -> bool:
+    """What is named like an id or a label is a feature only if --features says so."""
+    return bool(_RESERVED.fullmatch(plain(name)))
 
 
 def natural_order(name: str) -> tuple[list[Any], str]:
@@ -168,15 +177,22 @@ def assign_roles(
     place = place if len(place) > 1 and "x" in spelled and spelled["x"] in place else []
     _usual_roles(roles, names, options, taken | set(place), needs_bag)
     taken |= {*roles.keys, *roles.per_instance}
+    lists = [name for name in lists if name not in taken and not _COORDS.fullmatch(names.plain[name])]
     if "coords" not in roles.columns:
+        # Beside an embedding, x and y say where it was taken.
+        rest = [
+            name for name in names.all if name not in taken and name not in place and not _is_reserved(name)
+        ]
+        embedded = lists or (len(rest) >= _NARROWEST_EMBEDDING and all(name[-1].isdigit() for name in rest))
         found = [name for name in names.all if name not in taken and _COORDS.fullmatch(names.plain[name])]
-        if found := found or ([name for name in place if name not in taken] if lists else []):
+        if found := found or ([name for name in place if name not in taken] if embedded else []):
             roles.columns["coords"] = found
             taken.update(found)
     if features and options.features is None:
-        roles.features = _remaining_features(
-            names, [name for name in lists if name not in taken], taken, place
-        )
+        # y is no rival to a column that is plainly the label.
+        plainly = bool(roles.labels) and all(is_usual(name, LABEL[:2]) for name in roles.labels)
+        allowed = place + [name for name in names.all if plainly and names.plain[name] == "y"]
+        roles.features = _remaining_features(names, lists, taken, allowed)
     if options.max_label and "instance_label" not in roles.columns:
         roles.columns["instance_label"], roles.labels = roles.labels, []
     roles.columns = {role: parts for role, parts in roles.columns.items() if parts}
@@ -208,12 +224,11 @@ def _usual_roles(roles: Roles, names: Names, options: Options, taken: set[str], 
         roles.columns["instance_label"] = [found]
 
 
-def _remaining_features(names: Names, lists: list[str], taken: set[str], place: list[str]) -> list[str]:
+def _remaining_features(names: Names, lists: list[str], taken: set[str], allowed: list[str]) -> list[str]:
     if len(lists) > 1:
         if chosen := names.usual(FEATURES, "--features", set(names.all) - set(lists)):
             return [chosen]
         raise InputError(f"{names.origin} is ambiguous: choose among {listed(lists)} with --features.")
-    # What is named like an id or a label is a feature only if --features says so.
-    reserved = re.compile("|".join((*BAG, *LABEL, *GROUP, *INSTANCE_LABEL, _BOOKKEEPING.pattern)))
+
     rest = [name for name in names.all if name not in taken]
-    return lists or [name for name in rest if name in place or not reserved.fullmatch(names.plain[name])]
+    return lists or [name for name in rest if name in allowed or not _is_reserved(name)]

@@ -14,9 +14,10 @@ from scalemil.bags.source import Source
 from scalemil.engine import budget
 from scalemil.errors import InputError
 from scalemil.io.readers.arrays import group_matrix
+from scalemil.io.readers.dialect import NUMBER
 from scalemil.io.readers.headerless import guess_layout
 from scalemil.io.readers.options import MOST_FEATURES, Options, check_width
-from scalemil.io.readers.roles import Names
+from scalemil.io.readers.roles import BAG, Names, is_usual
 from scalemil.io.readers.text import Stretch, TextFile
 
 _PAIR = r"\d+:[-+.\deE]+"
@@ -28,10 +29,14 @@ _BETWEEN = r'[\s,;"]+'
 
 def is_sparse_text(file: TextFile) -> bool:
     lines = [line for line in file.head[:50] if not _NO_DATA.match(line)]
-    paired = [line for line in lines if _PAIRS_AT_END.search(line[-200:])]
-    # A table whose last column is a time of day has one such cell in each row, and a header.
+    paired = [line for line in lines if _PAIRS_AT_END.search(line[-200:]) and _FIRST_PAIR.search(line)]
+    # A time of day looks like a pair, but stands under a header.
+    if not paired or (
+        paired[0] is not lines[0] and any(is_usual(cell, BAG) for cell in _leading_cells(lines[0]))
+    ):
+        return False
     return 2 * len(paired) > len(lines) and (
-        len(paired) == len(lines) or any(line.count(":") > 2 for line in paired)
+        len(paired) == len(lines) or any(line.count(":") > 1 for line in paired)
     )
 
 
@@ -40,6 +45,18 @@ def _leading_cells(text: str) -> list[str]:
     cells = re.split(r"[,;\t]" if re.search(r"[,;\t]", text) else r"\s+", text.strip(" ,;\t"))
     cells = cells[0].split(":") if len(cells) == 1 else cells
     return [cell.strip(' "').removeprefix("qid:") for cell in cells]
+
+
+def _n_titles(file: TextFile) -> int:
+    """The lines before the first that could be an instance, even one that is all zeros."""
+    paired = next(found for found in map(_FIRST_PAIR.search, file.head) if found)
+    width = len(_leading_cells(paired.string[: paired.start()]))
+    return next(
+        at
+        for at, line in enumerate(file.head)
+        if line is paired.string
+        or (len(cells := _leading_cells(line)) == width and any(map(NUMBER.fullmatch, cells)))
+    )
 
 
 def _bad_pair(file: TextFile, numbers: list[int], tails: list[str]) -> InputError:
@@ -106,7 +123,7 @@ def _keys(file: TextFile, lines: list[int], heads: list[list[str]], options: Opt
 
 def read_sparse_text(file: TextFile, options: Options) -> Source:
     lines, heads, parts, held = [], [], [], 0
-    for stretch in file.stretches(2**21):
+    for stretch in file.stretches(2**21, skip=_n_titles(file)):
         numbers, cells, arrays = _parse(file, stretch)
         lines += numbers
         heads += cells
@@ -115,7 +132,7 @@ def read_sparse_text(file: TextFile, options: Options) -> Source:
         budget.require(2 * held, f"Reading {file.name}", "split the file and convert the parts with --append")
     counts, indices, values = map(np.concatenate, zip(*parts, strict=True))
     del parts
-    first = int(indices.min(initial=1))
+    first = 0 if options.zero_based else int(indices.min(initial=1))
     width = int(indices.max(initial=0)) + 1 - first
     if options.n_features is not None and options.n_features < width:
         raise InputError(f"{file.name} has {width:,} features, more than --n-features {options.n_features}.")

@@ -198,12 +198,16 @@ def spool_pieces(pieces: Iterable[Piece], grouper: Grouper, options: Options, ro
 def refuse_hidden_label(source: Source, options: Options) -> None:
     """With no label column found, a feature that never varies within a bag may well be the label."""
     chosen = (options.label, options.features, options.labels)
-    if source.labels is not None or options.max_label or any(option is not None for option in chosen):
-        return
+    if source.labels is None and not options.max_label and all(option is None for option in chosen):
+        refuse_steady_features(source, source.feature_names or [])
+
+
+def refuse_steady_features(source: Source, names: Sequence[str]) -> None:
+    """Looks at some bags from all through the source."""
     plural = np.flatnonzero(source.sizes > 1)
-    if not source.feature_names or len(plural) < 2:
+    if not names or not source.feature_names or len(plural) < 2:
         return
-    steady, firsts = np.ones(source.n_features, bool), []
+    steady, firsts = np.isin(source.feature_names, names), []
     for number, part in enumerate(np.array_split(plural, min(_PROBES, len(plural)))):
         part = part if number < _PROBES - 1 else part[::-1]
         n_bags = np.searchsorted(np.cumsum(source.sizes[part]) * source.n_features * 8, BATCH_BYTES)

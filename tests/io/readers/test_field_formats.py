@@ -1,0 +1,215 @@
+"""ARFF, MATLAB and the other layouts of the MIL literature: small files of our own, then the public ones."""
+
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse
+
+import scalemil as sm
+
+BAGS = [[[1.5, 0], [3, 4]], [[0, 6]], [[7, 8], [9, 10]]]
+VALUES, OWNERS, LABELS = np.concatenate(BAGS), np.array([1, 1, 2, 3, 3]), np.array([1, 0, 1])
+RELATIONAL = r"""% a comment
+@RELATION r
+@attribute name {'it\'s, a',b,c}
+@attribute bag relational
+  @attribute 'first one' numeric
+  @attribute second REAL
+@end bag
+@attribute class {0,1}
+@data
+'it\'s, a',"1.5,0,\n3,4,",1,{2}
+
+b, '0,6', 0
+% another
+c,"7,8\n9,10",1
+"""
+FLAT = """@relation r
+@attribute molecule_name string
+@attribute conformation_name string
+@attribute a numeric
+@attribute b numeric
+@attribute musk {0,1}
+@data
+'a 1',x,1.5,0,1
+b,"y",0,6,0
+'a 1',z,3,4,1,{3}
+c,u,7,8,1
+c,v,9,10,1
+"""
+TEXTS = {
+    "relational": RELATIONAL,
+    "flat": FLAT,
+    "sparse": "i1,a,1,1:1.5\ni2,a,1,1:3,2:4\ni3,b,0,2:6\ni4,c,1,2:8,1:7\ni5,c,1,1:9,2:1e1\n",
+    "sparse with colons": "1:1:1 0:1.5\n2:1:1 0:3 1:4\n3:2:0 1:6\n4:3:1 0:7 1:8\n5:3:1 0:9 1:10\n",
+    "svmlight": "1 qid:1 1:1.5\n1 qid:1 1:3 2:4 # x\n0 qid:2 2:6\n1 qid:3 1:7 2:8\n1 qid:3 1:9 2:10\n",
+    "listing": "# Number of Dimensions\n2\n# Number of Examples\n3\n"
+    + "".join(
+        f"# n\n{len(bag)}\n" + "".join(f"{v}\n" for v in np.ravel(bag)) + f"# y\n{y}\n"
+        for bag, y in zip(BAGS, LABELS, strict=True)
+    ),
+}
+
+
+def assert_the_three_bags(bags):
+    assert [bag.tolist() for bag in bags] == BAGS
+    assert bags.labels.tolist() == LABELS.tolist()
+
+
+def cells(*columns):
+    array = np.empty((3, len(columns)), object)
+    for at, column in enumerate(columns):
+        for row, cell in enumerate(column):
+            array[row, at] = np.array(cell, float)
+    return array
+
+
+@pytest.mark.parametrize("name", TEXTS)
+def test_text_layouts_are_told_by_their_content(name, write):
+    assert_the_three_bags(sm.open_bags(write(TEXTS[name], "data")))
+    assert_the_three_bags(sm.open_bags(write(TEXTS[name].replace("\n", "\r\n").encode("utf-8-sig"), "data")))
+
+
+def test_arff_names(write):
+    bags = sm.open_bags(write(RELATIONAL))
+    assert (bags.ids.tolist(), bags.feature_names) == (["it's, a", "b", "c"], ["first one", "second"])
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "new", "message"),
+    [
+        (RELATIONAL, "9,10", "9,?", r"line 14: feature 'second' of bag 'c' is '\?'"),
+        (RELATIONAL, "9,10", "9", r"line 14: there are"),
+        (RELATIONAL, "'0,6', 0", "'0,6', ?", r"line 12: bag 'b' has no label"),
+        (RELATIONAL, "'0,6'", "''", r"Bag 'b' .*no instances"),
+        (RELATIONAL, "\nc,", "\nb,", r"line 14: bag 'b'.*line 12"),
+        (RELATIONAL, '10",1', "1", r"line 14"),
+        (RELATIONAL, "@data", "", r"line 10: expected @attribute"),
+        (FLAT, "c,v,9,10,1", "c,v,9,10,0", r"line 12: bag 'c' has '0'"),
+        (FLAT, "c,v,9,10,1", "{0 c,2 9}", r"line 12: rows are sparse"),
+        (TEXTS["sparse"], "2:6", "2:six", r"line 3: '2:six'"),
+        (TEXTS["sparse"], "2:6", "2:6,2:7", r"line 3: an index comes twice"),
+        (TEXTS["listing"], "10\n", "", r"ends inside bag 2"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_faults_are_named(text, old, new, message, write):
+    with pytest.raises(sm.InputError, match=message):
+        sm.open_bags(write(text.replace(old, new), "data"))
+
+
+def test_multi_label_arff_with_and_without_its_xml(write):
+    head = "@relation r\n@attribute id {a,b}\n@attribute bag relational\n@attribute f numeric\n@end bag\n"
+    path = write(
+        head
+        + "@attribute sea {0,1}\n@attribute sky {0,1}\n@attribute old {0,1}\n@data\na,'1',1,0,1\nb,'2',1,1,0\n",
+        "scene.arff",
+    )
+    assert sm.open_bags(path).label_names == ["sea", "sky", "old"]
+    write(
+        '<labels xmlns="http://mulan.sourceforge.net/labels"><label name="sky"/><label name="sea"/></labels>',
+        "scene.xml",
+    )
+    bags = sm.open_bags(path)
+    assert (bags.label_names, bags.labels.tolist()) == (["sea", "sky"], [[1, 0], [1, 1]])
+
+
+def test_sparse_text_is_widened_only_when_read(write):
+    bags = sm.open_bags(write(TEXTS["sparse"]), n_features=1_000_000)
+    assert scipy.sparse.issparse(bags.source.values)
+    assert bags[1].shape == (1, 1_000_000)
+    assert sm.open_bags(write(TEXTS["sparse"]), zero_based=True)[1].tolist() == [[0, 0, 6]]
+
+
+@pytest.mark.parametrize("transposed", [True, False])
+def test_three_files(transposed, tmp_path):
+    np.savetxt(tmp_path / "x.csv", VALUES.T if transposed else VALUES, delimiter="\t")
+    np.savetxt(tmp_path / "b.csv", OWNERS, "%d")
+    np.savetxt(tmp_path / "a.csv", LABELS[OWNERS - 1], "%d")
+    assert_the_three_bags(sm.open_bags(tmp_path))
+
+
+MATLAB = {
+    "a row a bag": {"data": cells(BAGS, LABELS)},
+    "cells and labels": {"bags": cells(BAGS).T, "labels": LABELS},
+    "columns": {
+        "features": scipy.sparse.csc_matrix(VALUES),
+        "bag_ids": OWNERS,
+        "labels": LABELS[OWNERS - 1] * 1.0,
+    },
+    "a label a bag": {"X": VALUES.T, "bag_id": OWNERS, "y": LABELS},
+    "prtools": {
+        "x": {
+            "data": VALUES,
+            "nlab": LABELS[OWNERS - 1, None] + 1,
+            "lablist": [[0], [1]],
+            "ident": {"milbag": OWNERS},
+        }
+    },
+}
+
+
+@pytest.mark.parametrize("name", MATLAB)
+def test_matlab(name, tmp_path):
+    scipy.io.savemat(tmp_path / "data.mat", MATLAB[name])
+    assert_the_three_bags(sm.open_bags(tmp_path / "data.mat"))
+
+
+def test_matlab_refusals(write, tmp_path):
+    scipy.io.savemat(path := tmp_path / "data.mat", {"folds": VALUES})
+    with pytest.raises(sm.InputError, match="holds 'folds', but no bags"):
+        sm.open_bags(path)
+    with pytest.raises(sm.InputError, match="not a whole MATLAB file"):
+        sm.open_bags(write(path.read_bytes()[:-30], "cut.mat"))
+    with pytest.raises(sm.InputError, match=r"v7\.3"):
+        sm.open_bags(write(b"MATLAB 7.3".ljust(124) + b"\0\2IM", "new.mat"))
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["clean1.data", "musk1_relational.arff", "musk1_flat.arff", "musk1_prtools.mat", "musk1_three_files"],
+)
+def test_every_musk1_with_raw_values_gives_the_same_bags(name, public_data):
+    def unordered(bags):
+        positive = np.isin(bags.labels.astype(str), ["1", "positive"]).tolist()
+        return sorted(zip((sorted(bag.tolist()) for bag in bags), positive, strict=True))
+
+    table = np.loadtxt(public_data / "classic/musk1.csv", delimiter=",")
+    expected = [(sorted(table[table[:, 1] == bag, 2:].tolist()), bag <= 47) for bag in range(1, 93)]
+    assert unordered(sm.open_bags(public_data / "formats" / name)) == sorted(expected)
+    assert unordered(sm.open_bags(public_data / "classic/musk1.csv")) == sorted(expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "counts", "positive"),
+    [
+        ("classic/musk2.csv", (102, 6598, 166), 39),
+        ("classic/fox.mat", (200, 1320, 230), 100),
+        ("formats/eastwest.arff", (20, 213, 24), 10),
+        ("formats/mutagenesis_atoms.arff", (188, 1618, 10), 125),
+        ("formats/musk1_andrews.mat", (92, 476, 166), 47),
+        ("formats/musk1_label_leak.mat", (92, 476, 167), 47),
+        ("formats/musk1_sparse.data", (92, 476, 166), 47),
+        ("formats/trec1_sparse.data", (400, 3224, 66552), 200),
+        ("instance_labels/rec_sport_hockey.txt", (100, 1982, 200), 50),
+        ("multilabel/scene.arff", (2000, 18000, 15), None),
+        ("multilabel/birds.arff", (257, 2062, 38), None),
+        ("regression/LJ-160.166.1", (92, 359, 166), None),
+    ],
+)
+def test_public_data_opens_with_no_options(name, counts, positive, public_data):
+    bags = sm.open_bags(public_data / name)
+    assert (len(bags), bags.n_instances, bags.n_features) == counts
+    assert positive in (None, (bags.labels == 1).sum())
+
+
+def test_birdsong_in_three_tables(public_data):
+    path = str(public_data / "instance_labels/hja_birdsong_{}.txt").format
+    bags = sm.open_bags(path("features"), labels=path("bag_labels"), instance_labels=path("instance_labels"))
+    assert (bags.labels.shape, bags.n_instances, bags.n_features) == ((548, 13), 10232, 38)
+    assert set(bags[:3].instance_column("instance_label")) <= {-1, 1, 3}
+
+
+def test_a_matlab_class_object_is_refused(public_data):
+    with pytest.raises(sm.InputError, match="class object, which only MATLAB can read"):
+        sm.open_bags(public_data / "formats/musk1_classdef.mat")
