@@ -58,7 +58,7 @@ def open_bags(data: Any, **options: Any) -> Bags:
     if isinstance(data, str | os.PathLike | Location):
         source = open_source(locate(data), chosen)
     else:
-        from scalemil.io.readers.tables import read_table
+        from scalemil.io.readers.frames import read_table
 
         source = read_table(data, chosen)
     _check_limits(source)

@@ -144,7 +144,7 @@ def parse_lines(
                     at += _ONE + _U((sign < 0) | (data[at + _ONE] == _PLUS))
                     start, exponent = at, 0
                     while _digit(data[at]) < _TEN and exponent < 10_000:
-                        exponent, at = 10 * exponent + np.int64(_digit(data[at])), at + _ONE
+                        exponent, at = 10 * exponent + data[at] - _ZERO, at + _ONE
                     if at == start:
                         return -1
                     power += sign * exponent

@@ -39,7 +39,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--layout",
         choices=["instances", "columns", "bags"],
-        help="of Parquet: a row an instance with one list column (default) or a column a feature, or a row a bag",
+        help="of Parquet: one list column (default), a column a feature, or a row a bag",
     )
 
 

@@ -76,7 +76,7 @@ def _arff_label(column: Any) -> tuple[str, list[str]]:
 
 
 def write_arff(bags: Any, path: Any, *, overwrite: bool = False) -> None:
-    """Write Weka's multi-instance layout: id, bag, class. It has no place for groups or per-instance columns."""
+    """Write Weka's layout of id, bag and class, which has no place for groups or per-instance columns."""
     bags = _for_text(bags)
     labels = {
         "class" if title == "label" else title.removeprefix("label_"): _arff_label(column)

@@ -53,7 +53,7 @@ def _column(item: Any) -> Any:
 class _Matrix:
     path: str
     key: str
-    shape: tuple[int, int]
+    shape: tuple[int, ...]
     dtype: np.dtype
     #: array, csr_matrix or csc_matrix
     encoding: str

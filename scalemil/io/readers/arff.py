@@ -14,10 +14,11 @@ from scalemil.errors import InputError
 from scalemil.io.readers.arff_syntax import Attribute, read_header, split_row, unquote
 from scalemil.io.readers.dialect import Dialect
 from scalemil.io.readers.grouping import Grouper, find_runs
+from scalemil.io.readers.hidden_labels import refuse_hidden_label
 from scalemil.io.readers.options import MOST_TEXT_COLUMNS, Options, check_limit, check_width, listed
 from scalemil.io.readers.parser import Parser, in_parallel
 from scalemil.io.readers.roles import BAG, GROUP, LABEL, Names, Roles, assign_roles
-from scalemil.io.readers.tables import Piece, refuse_hidden_label, spool_pieces
+from scalemil.io.readers.tables import Piece, spool_pieces
 from scalemil.io.readers.text import Stretch, TextFile
 
 _BAG_COLUMN = "(bag)"

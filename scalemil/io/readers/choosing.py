@@ -61,8 +61,8 @@ def _open_folder(place: Location, options: Options) -> Source:
     kinds = Counter(path.suffix.lower() for path in folder.rglob("*") if path.is_file())
     advice = next((_ADVICE[kind] for kind, _ in kinds.most_common() if kind in _ADVICE), "")
     raise InputError(
-        f"{place} is not a store, and has no .h5, .npy, .npz or Parquet files. It holds {listed(place.names())}. "
-        + (advice or "To read one file, give its path.")
+        f"{place} is not a store, and has no .h5, .npy, .npz or Parquet files. "
+        f"It holds {listed(place.names())}. " + (advice or "To read one file, give its path.")
     )
 
 

@@ -8,10 +8,11 @@ from scalemil.bags.source import Source
 from scalemil.io.readers.dialect import Dialect, is_comment, sniff, split_lines
 from scalemil.io.readers.grouping import Grouper
 from scalemil.io.readers.headerless import guess_layout
+from scalemil.io.readers.hidden_labels import refuse_hidden_label, refuse_steady_features
 from scalemil.io.readers.options import Options, check_width
 from scalemil.io.readers.parser import Parser, in_parallel
 from scalemil.io.readers.roles import Names, assign_roles
-from scalemil.io.readers.tables import refuse_hidden_label, refuse_steady_features, spool_pieces
+from scalemil.io.readers.tables import spool_pieces
 from scalemil.io.readers.text import TextFile
 
 _LAYOUT_VALUES = 2**23

@@ -207,7 +207,7 @@ def _around_first_data(rows: list[list[str]], is_data: Callable[[list[str]], boo
         at for at in range(start) if _n_filled(rows[at]) >= max(width - 1, 2) or _is_open_ended(rows[at])
     ]
     usual = [at for at in above if any(is_usual(cell, BAG, LABEL, GROUP) for cell in rows[at])]
-    header = (usual or above or [None])[0]
+    header = next(iter(usual or above), None)
     return header, start if header is None else header + 1
 
 

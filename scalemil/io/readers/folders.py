@@ -24,6 +24,8 @@ SUFFIXES = (".h5", ".hdf5", ".npy", ".npz")
 _FEATURES = ("features", "feats", "instances|embeddings?|x")
 _DAMAGE = (OSError, ValueError, EOFError, KeyError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
+_CHUNKS_AT_ONCE = 64
+
 Shape = tuple[int, ...]
 
 
@@ -84,6 +86,16 @@ def _contents(path: str) -> dict[str, tuple[Shape, np.dtype]]:
             return {name: (item.shape or (), item.dtype) for name, item in arrays.items()}
 
 
+def _load_dataset(item: Any) -> np.ndarray:
+    """HDF5 reads a row a chunk three times as fast with no cache and a few chunks at a time."""
+    if not item.chunks or item.chunks[0] >= _CHUNKS_AT_ONCE:
+        return item[()]
+    values, step = np.empty(item.shape, item.dtype), _CHUNKS_AT_ONCE * item.chunks[0]
+    for start in range(0, len(values), step):
+        values[start : start + step] = item[start : start + step]
+    return values
+
+
 def _load(path: str, name: str) -> np.ndarray:
     with _reading(path) as suffix:
         if suffix == ".npy":
@@ -91,8 +103,8 @@ def _load(path: str, name: str) -> np.ndarray:
         if suffix == ".npz":
             with np.load(path) as archive:
                 return archive[name]
-        with h5py.File(path, "r") as file:
-            return file[name][()]
+        with h5py.File(path, "r", rdcc_nbytes=0) as file:
+            return _load_dataset(file[name])
 
 
 def _read_files(files: list[tuple[str, str, Shape]], dtype: np.dtype) -> np.ndarray:
@@ -138,7 +150,7 @@ def _inspect(path: str, options: Options) -> _BagFile:
         raise InputError(
             f"{path} holds {holds}, but {name} must be numbers of shape (instances, features), not {dtype}."
         )
-    arrays = {"features": (name, shape, dtype)}
+    arrays: dict[str, tuple[str, Shape, np.dtype]] = {"features": (name, shape, dtype)}
     roles = {"coords": options.coords, "instance_label": options.instance_label}
     renamed = {names.one(wanted, f"--{role.replace('_', '-')}"): role for role, wanted in roles.items()}
     asked, ignored = names.find(options.keep, "--keep"), names.find(options.ignore, "--ignore", needed=False)

@@ -152,8 +152,8 @@ class Grouper:
         blank = pc.index(pc.equal(ids, "").fill_null(True), True).as_py()
         if blank >= 0:
             raise InputError(
-                f"{self.origin}, {self.where(places[blank])}: there is no bag id in column {self.roles.bag!r}. "
-                "Give every row its bag's id."
+                f"{self.origin}, {self.where(places[blank])}: there is no bag id in column "
+                f"{self.roles.bag!r}. Give every row its bag's id."
             )
         return pc.dictionary_encode(ids).indices.to_numpy()
 

@@ -40,7 +40,7 @@ def is_value_listing(file: TextFile) -> bool:
 
 
 def read_value_listing(file: TextFile) -> Source:
-    """The numbers of features and of bags; then for each bag its size, its instances in turn, and its label."""
+    """The numbers of features and of bags; then each bag's size, instances and label."""
     _require_room(file)
     lines = [(number, line.strip()) for number, line in file.lines() if line.strip()[:1] not in ("", "#")]
     values = np.array([_numbers([cell], ".", file, number)[0] for number, cell in lines])

@@ -139,8 +139,9 @@ def _from_columns(variables: dict[str, Any], names: Names, options: Options) -> 
     features = names.one(options.features, "--features") or names.usual(_FEATURES, "--features", ())
     if bag is None or features is None:
         raise InputError(
-            f"{names.origin} holds {listed(names.all)}, but no bags in a known layout: a cell array with a row a "
-            "bag, a PRTools data set, or features with bag_ids. Name the variables with --features and --bag."
+            f"{names.origin} holds {listed(names.all)}, but no bags in a known layout: a cell array with "
+            "a row a bag, a PRTools data set, or features with bag_ids. "
+            "Name the variables with --features and --bag."
         )
     keys, values = {bag: _vector(variables[bag])}, variables[features]
     values = values if values.shape[0] == len(keys[bag]) or values.shape[-1] != len(keys[bag]) else values.T

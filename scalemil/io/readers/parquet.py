@@ -20,6 +20,7 @@ from scalemil.engine.progress import progress_bar
 from scalemil.errors import InputError, StoreError
 from scalemil.io.locations import Location
 from scalemil.io.readers.grouping import Grouper, find_runs
+from scalemil.io.readers.hidden_labels import refuse_hidden_label
 from scalemil.io.readers.options import Options, check_width, listed
 from scalemil.io.readers.roles import BAG, is_usual, natural_order
 from scalemil.io.readers.row_groups import SIZE_COLUMN, File, RangeReader, RowGroup
@@ -30,7 +31,6 @@ from scalemil.io.readers.tables import (
     depth_and_leaf,
     instance_rows,
     list_lengths,
-    refuse_hidden_label,
     spool_pieces,
     table_roles,
     to_matrix,

@@ -218,8 +218,9 @@ class Parser:
         remedy = "Fill in the value, or remove the row." if gap else f"Correct it, or pass --ignore {name!r}."
         if not gap and NUMBER.fullmatch(cell):
             remedy = f"The decimal mark was taken to be {self.dialect.decimal!r}; --decimal changes that."
+        shown = repr(cell[:60]) if cell else "empty"
         bag = f" of bag {cells[self.place[self.roles.bag]]!r}" if self.roles.bag else ""
         raise InputError(
-            f"{self.file.name}, line {line}: feature {name!r}{bag} is {repr(cell[:60]) if cell else 'empty'}, "
+            f"{self.file.name}, line {line}: feature {name!r}{bag} is {shown}, "
             f"not a {'finite ' if number is not None else ''}number. {remedy}"
         )

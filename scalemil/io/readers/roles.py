@@ -130,7 +130,12 @@ class Roles:
         )
 
     def describe(self, origin: str) -> str:
-        taken = {"bag": [self.bag], "label": self.labels, "group": [self.group], **self.columns}
+        taken: dict[str, Any] = {
+            "bag": [self.bag],
+            "label": self.labels,
+            "group": [self.group],
+            **self.columns,
+        }
         parts = [f"{role} = {listed(names)}" for role, names in taken.items() if names and names != [None]]
         if len(self.features) > 3:
             parts.append(

@@ -110,7 +110,8 @@ class RangeReader:
             if len(part) and (part.shape[1] != out.shape[1] or at + len(part) > len(out)):
                 raise InputError(
                     f"{self.groups[0].file.location} has instances of {part.shape[1]} features after row "
-                    f"{self.starts[0]}, but of {out.shape[1]} at its start. Every instance needs the same features."
+                    f"{self.starts[0]}, but of {out.shape[1]} at its start. "
+                    "Every instance needs the same features."
                 )
             if len(part):
                 out[at : at + len(part)] = part

@@ -104,7 +104,8 @@ def _keys(file: TextFile, lines: list[int], heads: list[list[str]], options: Opt
     for line, cells in zip(lines, heads, strict=True):
         if len(cells) != width:
             raise InputError(
-                f"{file.name}, line {line}: {len(cells)} cells stand before the pairs, but {width} in line {lines[0]}."
+                f"{file.name}, line {line}: {len(cells)} cells stand before the pairs, "
+                f"but {width} in line {lines[0]}."
             )
     # One more column stands for the features.
     names = Names([str(at + 1) for at in range(width + 1)], file.name)

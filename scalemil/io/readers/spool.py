@@ -53,7 +53,7 @@ class Spool:
     def __init__(self, room: int = ROOM) -> None:
         self.room, self.n_rows = room, 0
         #: One row, which gives the shape and type of all.
-        self.like = np.empty(1)
+        self.like: np.ndarray = np.empty(1)
         self._parts: list[np.ndarray] = []
         self._file: Any = None
         self._path: str | None = None

@@ -1,6 +1,6 @@
 """Arrow tables, with a row an instance or a row a bag, as bags. Text files and Parquet come through here."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,20 +8,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from scalemil.bags.block import offsets_of
-from scalemil.bags.collection import Bags
 from scalemil.bags.source import Source
-from scalemil.engine import budget
 from scalemil.errors import InputError
 from scalemil.io.readers.grouping import Grouper, Runs, find_runs
 from scalemil.io.readers.labels import is_list, is_number, is_text
 from scalemil.io.readers.narrowing import narrow
-from scalemil.io.readers.options import Options, check_width, listed
+from scalemil.io.readers.options import Options, check_width
 from scalemil.io.readers.roles import Names, Roles, assign_roles
 from scalemil.io.readers.spool import ROOM, InstanceColumn, Spool, SpooledSource, regroup
 
 BATCH_BYTES = 4 * 2**20
-_PROBES, _BAGS_A_PROBE = 8, 32
 
 
 @dataclass(frozen=True)
@@ -150,7 +146,7 @@ def table_roles(schema: Any, options: Options, origin: str, *, needs_bag: bool =
 
 def to_piece(table: Any, roles: Roles, row_a_bag: bool, dtype: np.dtype, origin: str, first: int) -> Piece:
     """The rows of a typed table, of which the first has the number `first`."""
-    lengths = list_lengths(table[roles.features[0]]) if row_a_bag else None
+    lengths: Any = list_lengths(table[roles.features[0]]) if row_a_bag else None
     for name in roles.per_instance if lengths is not None else ():
         if depth_and_leaf(table[name].type)[0] and not np.array_equal(list_lengths(table[name]), lengths):
             raise InputError(
@@ -192,80 +188,4 @@ def spool_pieces(pieces: Iterable[Piece], grouper: Grouper, options: Options, ro
     grouper.describe(source, options)
     if len(grouper.roles.features) == source.n_features:
         source.feature_names = grouper.roles.features
-    return source
-
-
-def refuse_hidden_label(source: Source, options: Options) -> None:
-    """With no label column found, a feature that never varies within a bag may well be the label."""
-    chosen = (options.label, options.features, options.labels)
-    if source.labels is None and not options.max_label and all(option is None for option in chosen):
-        refuse_steady_features(source, source.feature_names or [])
-
-
-def refuse_steady_features(source: Source, names: Sequence[str]) -> None:
-    """Looks at some bags from all through the source."""
-    plural = np.flatnonzero(source.sizes > 1)
-    if not names or not source.feature_names or len(plural) < 2:
-        return
-    steady, firsts = np.isin(source.feature_names, names), []
-    for number, part in enumerate(np.array_split(plural, min(_PROBES, len(plural)))):
-        part = part if number < _PROBES - 1 else part[::-1]
-        n_bags = np.searchsorted(np.cumsum(source.sizes[part]) * source.n_features * 8, BATCH_BYTES)
-        for bag in Bags(source)[np.sort(part[: np.clip(n_bags, 1, _BAGS_A_PROBE)])]:
-            steady &= (bag == bag[0]).all(axis=0)
-            firsts.append(bag[0].copy())
-        if not steady.any():
-            return
-    if suspects := [
-        source.feature_names[at] for at in np.flatnonzero(steady & (firsts != firsts[0]).any(axis=0))
-    ]:
-        raise InputError(
-            f"{source.name} is ambiguous: {listed(suspects)} does not vary within a bag, like a label. "
-            "Name the label with --label (label=...), or pass --no-label (label=False) if this is a feature."
-        )
-
-
-def as_arrow_table(data: Any) -> Any:
-    """A pandas frame, with any named index, or whatever else Arrow takes for a table."""
-    try:
-        if not hasattr(data, "reset_index"):
-            return pa.table(data)
-        named = [name for name in data.index.names if name is not None and name not in data.columns]
-        frame = data.reset_index(named) if named else data
-        return pa.table(
-            [_pandas_column(column) for _, column in frame.items()], list(map(str, frame.columns))
-        )
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"Expected a path or a table, but cannot read this {type(data).__name__} as one ({error}). "
-            "For a list of arrays, use Bags.from_arrays."
-        ) from None
-
-
-def _pandas_column(column: Any) -> Any:
-    if column.dtype == object and len(column) and getattr(column.iloc[0], "ndim", 0) == 2:
-        rows = np.concatenate(column.tolist())
-        instances = pa.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1])
-        return pa.LargeListArray.from_arrays(offsets_of(column.map(len).to_numpy()), instances)
-    try:
-        return pa.array(column)
-    except (pa.ArrowInvalid, pa.ArrowTypeError):
-        # Numbers and words in one column.
-        return pa.array(column.astype(str).where(column.notna(), None))
-
-
-def read_table(data: Any, options: Options, origin: str = "the table") -> Source:
-    """A table in memory."""
-    table = as_arrow_table(data)
-    roles, row_a_bag = table_roles(table.schema, options, origin)
-    dtype = common_type(table.select(roles.features).schema.types)
-    step = max(256 if not row_a_bag else 1, BATCH_BYTES * len(table) // max(table.nbytes, 1))
-
-    def pieces() -> Iterator[Piece]:
-        for start in range(0, len(table), step):
-            yield to_piece(table.slice(start, step), roles, row_a_bag, dtype, origin, start)
-
-    room = max(ROOM, min(2 * table.nbytes, budget.free_bytes() // 4))
-    source = spool_pieces(pieces(), Grouper(roles, origin, row_a_bag=row_a_bag), options, room)
-    refuse_hidden_label(source, options)
     return source

@@ -111,7 +111,7 @@ class TextFile:
             raise self.wrong_encoding(stretch.first + stretch.data.count(b"\n", 0, error.start)) from None
 
     def stretches(self, size: int = HEAD_BYTES, *, skip: int = 0, quoted: bool = False) -> Iterator[Stretch]:
-        """About `size` bytes at a time, after `skip` lines. If `quoted`, no cut falls inside double quotes."""
+        """About `size` bytes at a time, after `skip` lines. If `quoted`, no cut falls in quotes."""
         line, held = 1, b""
         for data in self._whole_lines(size):
             if line == 1 and not held:

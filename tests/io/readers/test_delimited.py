@@ -58,7 +58,8 @@ FORMS = {
     "repeated header": CLEAN.replace("007", "bag,label,area,mass\n007"),
     "pandas index": "\n".join(f"{at - 1 if at else ''},{line}" for at, line in enumerate(CLEAN.splitlines())),
     "row names of R": "\n".join(f"{at},{line}" if at else line for at, line in enumerate(CLEAN.splitlines())),
-    "list column": 'bag,label,features\nMüller,yes,"[1.5, -2]"\nMüller,yes,[ 0.25 1234.5]\n007,no,"[3,\n 4e-2]"\n',
+    "list column": 'bag,label,features\nMüller,yes,"[1.5, -2]"\nMüller,yes,[ 0.25 1234.5]\n'
+    '007,no,"[3,\n 4e-2]"\n',
 }
 
 

@@ -102,7 +102,8 @@ def test_multi_label_arff_with_and_without_its_xml(write):
     head = "@relation r\n@attribute id {a,b}\n@attribute bag relational\n@attribute f numeric\n@end bag\n"
     path = write(
         head
-        + "@attribute sea {0,1}\n@attribute sky {0,1}\n@attribute old {0,1}\n@data\na,'1',1,0,1\nb,'2',1,1,0\n",
+        + "@attribute sea {0,1}\n@attribute sky {0,1}\n@attribute old {0,1}\n"
+        + "@data\na,'1',1,0,1\nb,'2',1,1,0\n",
         "scene.arff",
     )
     assert sm.open_bags(path).label_names == ["sea", "sky", "old"]
