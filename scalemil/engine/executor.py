@@ -1,5 +1,6 @@
 """Builds and runs Dask graphs, on threads or on the active ``distributed.Client``."""
 
+import pickle
 import sys
 import threading
 import uuid
@@ -9,16 +10,18 @@ from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
+import dask.config
 import dask.local
 from dask.task_spec import DataNode, Task, TaskRef
 
-from scalemil.engine import budget
+from scalemil.engine import budget, settings
 from scalemil.engine.progress import progress_bar
 from scalemil.engine.threads import serial_blas
 from scalemil.errors import ScalemilError
 
-# A power of two, so that the graph's tree is part of the tree of `fold`.
-_FAN_IN = 4
+# Powers of two, so that the graph's tree is part of the tree of `fold`. The wide one spares a busy scheduler.
+_FAN_IN, _WIDE_FAN_IN = 4, 16
+_MANY_TASKS = 256
 _this_thread = threading.local()
 
 
@@ -83,6 +86,15 @@ def _run_task(function: Callable[[Any], Any], item: Any) -> Any:
         _this_thread.busy = outer
 
 
+def _run_for_driver(block_bytes: int, function: Callable[[Any], Any], item: Any) -> Any:
+    """Passes inside a task are cut as the driver would cut them, so that they round alike."""
+    settings.of_driver.block_bytes = block_bytes
+    try:
+        return _run_task(function, item)
+    finally:
+        settings.of_driver.block_bytes = None
+
+
 def fold(combine: Callable[[Any, Any], Any], parts: Iterable[Any]) -> Any:
     """Combine neighbours, then neighbouring results, and so on, holding one result a level.
 
@@ -103,21 +115,47 @@ def _fold(combine: Callable[[Any, Any], Any], *parts: Any) -> Any:
     return fold(combine, parts)
 
 
-def _graph(function: Callable[[Any], Any], items: Sequence[Any]) -> tuple[dict[Any, Any], list[Any]]:
+class _Task(Task):
+    __slots__ = ()
+
+    def __dask_tokenize__(self) -> Any:
+        # Keys are fresh, so hashing the contents, at a millisecond a task, would tell Dask nothing.
+        return self.key
+
+
+def _graph(
+    function: Callable[[Any], Any], items: Sequence[Any], remote: bool
+) -> tuple[dict[Any, Any], list[Any]]:
+    def node(key: Any, value: Any) -> Any:
+        if not remote:
+            return DataNode(key, value)
+        from distributed.protocol.pickle import dumps
+
+        # The scheduler would unpickle a bare value, only to pickle it again.
+        return _Task(key, pickle.loads, DataNode(None, dumps(value)))
+
     # Fresh keys: a cached result of an earlier pass must never stand in for this one.
     name = f"scalemil-{uuid.uuid4().hex}"
     shared = f"function-{name}"
-    graph = {shared: DataNode(shared, function)}
+    graph = {shared: node(shared, function)}
+    runner = partial(_run_for_driver, settings.block_bytes()) if remote else _run_task
     keys = [(name, at) for at in range(len(items))]
     for key, item in zip(keys, items, strict=True):
-        data = item if isinstance(item, TaskRef) else DataNode(None, item)
-        graph[key] = Task(key, _run_task, TaskRef(shared), data)
+        graph[key] = _Task(
+            key, runner, TaskRef(shared), item if isinstance(item, TaskRef) else node(None, item)
+        )
     return graph, keys
+
+
+def _futures(client: Any, graph: dict[Any, Any], keys: list[Any]) -> list[Any]:
+    # Dask's advice, to let workers load the data, is already followed: the bytes are a few for each bag.
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
+        return client.get(graph, keys, sync=False)
 
 
 def submit(client: Any, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
     """Futures of ``function(item)``, which the cluster holds, and computes again if a worker is lost."""
-    return client.get(*_graph(function, items), sync=False) if len(items) else []
+    return _futures(client, *_graph(function, items, remote=True)) if len(items) else []
 
 
 def run(
@@ -151,18 +189,18 @@ def run(
         results = map(partial(_run_task, function), items)
         return [fold(combine, results)] if combine else list(results)
 
-    graph, keys = _graph(function, items)
+    graph, keys = _graph(function, items, remote=bool(client))
     count_of = dict(zip(keys, counts, strict=True))
 
     def add_fold(parts: list[Any]) -> Any:
         key = (f"combine-{keys[0][0]}", len(graph))
-        graph[key] = Task(key, _fold, combine, *map(TaskRef, parts))
+        graph[key] = _Task(key, _fold, combine, *map(TaskRef, parts))
         count_of[key] = sum(count_of[part] for part in parts)
         return key
 
-    wanted = keys
+    wanted, fan_in = keys, _WIDE_FAN_IN if client and len(keys) > _MANY_TASKS else _FAN_IN
     while combine and len(wanted) > 1:
-        wanted = [add_fold(wanted[at : at + _FAN_IN]) for at in range(0, len(wanted), _FAN_IN)]
+        wanted = [add_fold(wanted[at : at + fan_in]) for at in range(0, len(wanted), fan_in)]
     with progress_bar(title, sum(counts), unit) as advance:
         if client:
             with losses_explained():
@@ -211,7 +249,7 @@ def _run_on_cluster(
     leaves = {key for key in count_of if not key[0].startswith("combine")}
     watched = [key for key in count_of if graph[key].dependencies & leaves] or wanted
     keys = list(dict.fromkeys(watched + wanted))
-    futures = dict(zip(keys, client.get(graph, keys, sync=False), strict=True))
+    futures = dict(zip(keys, _futures(client, graph, keys), strict=True))
     results = [futures[key] for key in wanted]
     pending = as_completed([futures[key] for key in watched], loop=client.loop)
     del futures

@@ -1,6 +1,7 @@
 """Cutting bags into blocks of a bounded number of bytes."""
 
-from collections.abc import Mapping
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -39,20 +40,28 @@ def plan_blocks(
         view as fast as a plain one.
     """
     workers.require_readable(bags)
-    source, index = bags.source, bags.index
-    ordered = in_order or bool((index[1:] >= index[:-1]).all())
-    positions = np.arange(len(bags)) if ordered else np.argsort(index, kind="stable")
+    source, order = bags.source, None
+    # With ten million bags each array a bag counts, so the usual case, a whole source, makes none.
+    whole = bags.sizes is source.sizes
+    if not (whole or in_order or (bags.index[1:] >= bags.index[:-1]).all()):
+        order = np.argsort(bags.index, kind="stable")
+    offsets = source.offsets if whole else offsets_of(bags.sizes if order is None else bags.sizes[order])
     # Kernels widen integers to floats; 8 more bytes are the row number that a gather needs.
     width = source.dtype.itemsize + (0 if source.dtype.kind == "f" else 8)
     row_bytes = source.n_features * width + per_instance + 8
-    costs = offsets_of((bags.sizes if ordered else bags.sizes[positions]) * row_bytes + per_bag)
-    if source.cuts is None:
-        edges = cut(costs, settings.block_bytes())
-    else:
-        part = np.searchsorted(source.cuts, index[positions], side="right")
-        allowed = np.concatenate([[0], np.flatnonzero(np.diff(part)) + 1, [len(bags)]])
-        edges = allowed[cut(costs[allowed], settings.block_bytes())]
-    loaders = [bags.loader(positions[start:stop], columns) for start, stop in pairwise(edges)]
+
+    def cost_before(bag: int) -> int:
+        return int(offsets[bag]) * row_bytes + bag * per_bag
+
+    starts = _allowed_starts(bags, order)
+    edges, at, limit = [0], 0, settings.block_bytes()
+    while at < len(starts) - 1:
+        at = max(at + 1, bisect_right(starts, cost_before(edges[-1]) + limit, at, key=cost_before) - 1)
+        edges.append(starts[at])
+    loaders = [
+        bags.loader(np.arange(start, stop) if order is None else order[start:stop], columns)
+        for start, stop in pairwise(edges)
+    ]
     if executor.active_client():
         # Sizes are most of what the scheduler carries, and most fit a byte.
         narrow = np.min_scalar_type(bags.sizes.max())
@@ -60,7 +69,15 @@ def plan_blocks(
     return Blocks.from_loaders(
         loaders,
         counts=np.diff(edges).tolist(),
-        block_bytes=int(np.diff(costs[edges]).max()) + source.read_overhead,
+        block_bytes=int(np.diff(list(map(cost_before, edges))).max()) + source.read_overhead,
         in_memory=source.in_memory,
         explain=bags.explain,
     )
+
+
+def _allowed_starts(bags: Bags, order: np.ndarray | None) -> Sequence[int]:
+    """Where a block may start among the bags, taken in `order`, and then their number."""
+    if bags.source.cuts is None:
+        return range(len(bags) + 1)
+    part = np.searchsorted(bags.source.cuts, bags.index if order is None else bags.index[order], side="right")
+    return [0, *(np.flatnonzero(np.diff(part)) + 1).tolist(), len(bags)]

@@ -32,7 +32,7 @@ def take_instances(bags: Bags, chosen: np.ndarray) -> np.ndarray:
         f"A sample of {len(chosen):,} instances",
         "lower sample_size",
     )
-    offsets = offsets_of(bags.sizes)
+    offsets = bags.source.offsets if bags.sizes is bags.source.sizes else offsets_of(bags.sizes)
     owners = np.searchsorted(offsets, chosen, side="right") - 1
     touched, first, count = np.unique(owners, return_index=True, return_counts=True)
     blocks = plan_blocks(bags[touched], columns={"first": first, "count": count})

@@ -1,5 +1,6 @@
 """Settings, kept in Dask's configuration under ``scalemil``."""
 
+import threading
 from contextlib import AbstractContextManager
 from numbers import Integral
 from typing import Any
@@ -12,6 +13,8 @@ from scalemil.errors import InputError
 
 # Small enough for a block and its output to stay in the last-level cache.
 _BLOCK_BYTES = 8 * 2**20
+#: What a worker's thread takes over from the driver for the length of a task.
+of_driver = threading.local()
 
 
 def config(
@@ -61,7 +64,9 @@ def memory() -> int | None:
 
 
 def block_bytes() -> int:
-    return parse_bytes(dask.config.get("scalemil.block-size", _BLOCK_BYTES))
+    return getattr(of_driver, "block_bytes", None) or parse_bytes(
+        dask.config.get("scalemil.block-size", _BLOCK_BYTES)
+    )
 
 
 def progress() -> bool | None:

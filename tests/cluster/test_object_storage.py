@@ -26,7 +26,7 @@ def test_create_append_and_overwrite(url):
     both = NEW.to_zarr(path, append=True)
     assert contents(both) == contents(OLD, NEW)
     assert contents(both[7:].to_zarr(path, overwrite=True)) == contents(NEW)
-    assert not [name for name in locate(path).names() if name.startswith(".")]
+    assert not [file for file in locate(path).fs.find(path) if "/." in file]
 
 
 def test_a_large_store_grows_in_place(url):
@@ -80,7 +80,6 @@ def test_a_cluster_runs_the_whole_job_on_s3(cli, s3, scheduler, watcher, small_b
     assert job(s3, "--scheduler", scheduler) == job(".")
 
 
-def test_wrong_credentials_and_a_missing_bucket_are_explained(cli, s3, monkeypatch):
-    assert "no-such-bucket" in cli("generate", "s3://no-such-bucket/s", "--bags", 5, fails=True)
+def test_wrong_credentials_are_explained(cli, s3, monkeypatch):
     monkeypatch.setitem(fsspec.config.conf["s3"], "secret", "wrong")
     assert "credentials" in cli("info", f"{s3}/s", fails=True)

@@ -16,7 +16,7 @@ from scalemil.engine import executor, journal
 from scalemil.errors import InputError
 from scalemil.io.outputs import require_disk
 from scalemil.io.store.arrays import CHUNK_BYTES, StoredArray
-from scalemil.io.store.draft import COLUMN_PREFIX, Draft
+from scalemil.io.store.draft import COLUMN_PREFIX, Draft, require_begun
 from scalemil.io.store.reading import StoreSource
 from scalemil.io.store.record import FORMAT_VERSION, Record
 from scalemil.io.store.rows import Destination, RowWriter, column_values, join_pieces, plan_runs, write_runs
@@ -96,6 +96,7 @@ class Contents:
         if self._destination is None:
             raise InputError("There are no bags to write.")
         per_bag, label_names = self._per_bag()
+        require_begun(self._draft.work)
         self._flush()
         arrays = [self._finished(array, self._n_rows) for array in self._destination.arrays]
         join_pieces(arrays, self._n_rows_in_place, self._draft.work, self._local)
@@ -140,7 +141,7 @@ class Contents:
             )
         self._described["feature_names"] = ours or names
         self._described["attributes"] = {
-            **getattr(bags.source, "attributes", {}),
+            **bags.source.attributes,
             **self._described["attributes"],
         }
         if ids is None and (bags.source.ids is not None or not self.n_bags):

@@ -27,7 +27,13 @@ from scalemil.io.store.record import (
 )
 
 COLUMN_PREFIX = "instance_"
+BEGUN = "begun"
 _COPIES_AT_ONCE = 16
+
+
+def _is_empty(store: Location) -> bool:
+    # Some object stores go on listing folders that have been emptied.
+    return not set(store.names()) - {LEASE} or not (store.is_local or store.stamp())
 
 
 def check_destination(path: Any, *, overwrite: bool = False, append: bool = False) -> None:
@@ -40,10 +46,16 @@ def check_destination(path: Any, *, overwrite: bool = False, append: bool = Fals
             raise StoreError(
                 f"{store} already exists. Choose another path, or pass --overwrite (overwrite=True)."
             )
-    elif store.is_file() or (set(store.names()) - {LEASE} and not is_unfinished(store)):
+    elif store.is_file() or (not _is_empty(store) and not is_unfinished(store)):
         raise StoreError(
             f"{store} exists and is not a scalemil store, so it is never replaced. Choose another path."
         )
+
+
+def require_begun(work: Location) -> None:
+    """A task can outlive its driver, and a driver its lease. Neither may disturb the next writer."""
+    if not (work / BEGUN).exists():
+        raise StoreError(f"Another writer has taken over, or {work} was removed. Run the command again.")
 
 
 def _remove_array(folder: Location) -> None:
@@ -108,13 +120,13 @@ class Draft:
     def begin(self, key: str) -> None:
         """Keep what an interrupted writer with the same `key` has done, and clear anything else."""
         self.work = self._home / WORK / key
-        self.resumed = (self.work / "begun").exists()
+        self.resumed = (self.work / BEGUN).exists()
         if not self.resumed:
             self.discard()
             self.work.make_folder()
             # An object store has no empty folders, so a second file marks the store as unfinished.
             (self.work / "unfinished").write_bytes(b"")
-            (self.work / "begun").write_bytes(b"")
+            (self.work / BEGUN).write_bytes(b"")
 
     def commit(self, record: Record) -> None:
         _sync_folders(self.folder, deep=True)
@@ -137,8 +149,8 @@ class Draft:
         self._confirm_lock()
         # If we die halfway, the rest must not pass for resumable.
         for key in (self._home / WORK).names():
-            if (self._home / WORK / key / "begun").exists():
-                (self._home / WORK / key / "begun").remove()
+            if (self._home / WORK / key / BEGUN).exists():
+                (self._home / WORK / key / BEGUN).remove()
         if self._home != self.store:
             self._home.remove()
         elif not has_record(self.store):

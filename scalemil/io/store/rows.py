@@ -23,6 +23,7 @@ from scalemil.errors import InputError, StoreError
 from scalemil.io.locations import Location
 from scalemil.io.store import chunks
 from scalemil.io.store.arrays import StoredArray
+from scalemil.io.store.draft import BEGUN, require_begun
 from scalemil.io.store.record import WORK
 from scalemil.io.store.values import cast, typed
 
@@ -65,6 +66,7 @@ class RowWriter:
 
 
 def _join(work: Location, task: tuple[StoredArray, int, int, list[tuple[int, int]]]) -> None:
+    require_begun(work)
     array, number, n_old, pieces = task
     first = number * array.height
     values = array.empty(min(array.height, array.shape[0] - first))
@@ -107,7 +109,7 @@ class Run:
 def plan_runs(bags: Bags) -> tuple[list[Run], int]:
     """Runs that depend on the bags alone, so that a resumed job has the same ones, and the memory of one."""
     # Computed bags, such as codes, may be far smaller than what is read to make them.
-    plan = plan_blocks(bags, per_bag=getattr(bags.source, "read_per_bag", 0), in_order=True)
+    plan = plan_blocks(bags, per_bag=bags.source.read_per_bag, in_order=True)
     edges = offsets_of(np.array(list(chain(*plan.counts))))
     rows, index = offsets_of(np.add.reduceat(bags.sizes, edges[:-1])).tolist(), bags.index
     blocks = [
@@ -146,6 +148,7 @@ class Destination:
         columns: Mapping[str, np.ndarray],
         where: Callable[[int], str],
     ) -> None:
+        require_begun(self.work)
         writers[0].write(cast(values, self.instances.dtype, self.may_round, where))
         for writer, (name, array) in zip(writers[1:], self.columns.items(), strict=True):
             column = column_values(columns[name], name)
@@ -168,9 +171,6 @@ def _write_run(destination: Destination, first_row: int, run: Run) -> None:
     for load, readers in run.blocks:
         executor.stop_if_asked()
         block = load()
-        # A task can outlive its driver, and must not write into the work of the next one.
-        if not (destination.work / "begun").exists():
-            raise StoreError(f"The work in {destination.work} has been abandoned.")
 
         def where(row: int, block: Block = block) -> str:
             return f"the bag at position {block.positions[block.owners[row]]}"
@@ -188,7 +188,7 @@ def write_runs(
     local = bags.source.in_memory
     if not local:
         workers.require_shared(
-            (destination.work / "begun").size,
+            (destination.work / BEGUN).size,
             f"the output folder {destination.work.path.partition('/' + WORK)[0]}",
         )
     done = set(destination.work.names())
