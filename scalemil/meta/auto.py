@@ -1,0 +1,194 @@
+"""Choosing and blending models by inner validation, within a time budget."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from scalemil.bags.block import Block
+from scalemil.bags.collection import Bags
+from scalemil.base.parameters import check_count, check_positive, seed_from
+from scalemil.base.predictor import BagClassifier
+from scalemil.base.targets import Supervision
+from scalemil.engine.blocks import Blocks
+from scalemil.errors import BudgetError
+from scalemil.meta.blending import fit_blend, loss_and_slopes
+from scalemil.meta.candidates import Entry, schedule
+from scalemil.meta.sharing import read_once, run_fits
+from scalemil.meta.validation import Validation, comparable_scores
+
+# The clock ends the search at three times the budget plus this, which leaves time to compile kernels.
+_GRACE_SECONDS = 20
+# With a held-out score this close to perfect, no further model could show itself to be better.
+_FLAWLESS = 0.995
+_GAUGED_BAGS, _GAUGED_INSTANCES = 32, 8192
+
+
+class AutoClassifier(BagClassifier):
+    """Tries the models that the data can afford, and blends those that do well on held-out bags.
+
+    Candidates come from all three families. A cost model, not the clock, decides from the data's size and
+    shape which of them run and on how many bags, so one seed gives one model on any machine. Each is
+    validated on inner folds that keep groups whole, or on one held-out part of large data. The blend is a
+    weighted sum of log-odds: near the plain average on few bags, and the best model or mix on many.
+    Instance scores are the members' own, each scaled to unit spread, under the same weights.
+
+    The bags are read once if they fit the memory budget. Passes and memory are otherwise the candidates'.
+
+    Parameters
+    ----------
+    time_budget : seconds, on two cores of a recent server. ``"auto"`` is what mean pooling, `MIFV` and
+        `MISVM` need, plus 10 for the rest. Mean pooling always runs. A much slower machine stops the search
+        at three times the budget plus 20 seconds, and the leaderboard says so.
+    cv : the most inner folds. Three are used where more would crowd out a family.
+    task : ``"regression"`` predicts numbers. Label sets need no setting.
+
+    Attributes
+    ----------
+    leaderboard_ : a dict for each candidate, best first: ``model``, held-out ``score`` (ROC AUC, or R²) and
+        ``loss``, its ``weight`` in the blend, the ``bags`` that it may train on, ``seconds`` and a ``note``.
+    members_, weights_ : the fitted models of the blend by title, and their weights.
+
+    Examples
+    --------
+    >>> from scalemil import make_bags
+    >>> bags = make_bags(300, n_features=8, noise=0)
+    >>> model = AutoClassifier(time_budget=1).fit(bags[:200])
+    >>> model.score(bags[200:]) > 0.8, "pooling" in [row["model"] for row in model.leaderboard_]
+    (True, True)
+    """
+
+    _tasks = ("classification", "multilabel", "regression")
+
+    def __init__(
+        self,
+        time_budget: float | str = "auto",
+        *,
+        cv: int = 5,
+        class_weight: Any = None,
+        pos_label: Any = None,
+        task: str = "classification",
+        random_state: Any = 0,
+    ) -> None:
+        self.time_budget = time_budget
+        self.cv = cv
+        self.class_weight = class_weight
+        self.pos_label = pos_label
+        self.task = task
+        self.random_state = random_state
+
+    def _fit(self, bags: Bags, supervision: Supervision) -> None:
+        check_positive("time_budget", self.time_budget, also=["auto"])
+        check_count("cv", self.cv, least=2)
+        started, seed = time.perf_counter(), seed_from(self.random_state)
+        if self.positive_ == 0:
+            # Members always see the positive class as 1, so the spelling of labels cannot matter.
+            supervision = replace(supervision, targets=1 - supervision.targets)
+        validation, entries, seconds = schedule(read_once(bags), supervision, self.cv, self.time_budget, seed)
+        rows = {entry.title: _blank_row(entry) for entry in entries}
+        entries = [entry for entry in entries if entry.bags]
+        if len(validation.held_out) and np.ptp(validation.labels[validation.held_out], axis=0).any():
+            deadline = started + 3 * seconds + _GRACE_SECONDS
+            kept = self._search(validation, supervision, entries, rows, deadline)
+        else:
+            kept, self.offsets_ = {}, np.zeros(supervision.task.n_outputs)
+            essential = [entry.title for entry in entries if entry.essential]
+            for title, row in rows.items():
+                row.update(weight=(title in essential) / len(essential), note="too few bags to validate")
+        chosen = [entry for entry in entries if rows[entry.title]["weight"]]
+        fitted = run_fits(partial(_member, validation, kept), chosen, validation.bags, "Fitting the blend")
+        self.members_ = {entry.title: model for entry, (model, _) in zip(chosen, fitted, strict=True)}
+        self.weights_ = np.array([rows[title]["weight"] for title in self.members_])
+        self.instance_spreads_ = np.array([spread for _, spread in fitted])
+        self.leaderboard_ = sorted(rows.values(), key=lambda row: (row["loss"] is None, row["loss"] or 0))
+
+    def _search(
+        self,
+        validation: Validation,
+        supervision: Supervision,
+        entries: list[Entry],
+        rows: dict[str, dict[str, Any]],
+        deadline: float,
+    ) -> dict[str, Any]:
+        """Fills in `rows` and `offsets_`. Returns the models that need no second fit."""
+        held, regression = supervision[validation.held_out], self.task == "regression"
+        targets = held.task.outputs(held.targets)
+        weights = np.ones(len(targets)) if held.weights is None else held.weights
+        scores: dict[str, np.ndarray] = {}
+        kept = {}
+        for entry in entries:
+            row, start = rows[entry.title], time.perf_counter()
+            if scores and start > deadline:
+                row.update(bags=0, note="stopped by the clock")
+            elif not entry.essential and max(rows[title]["score"] for title in scores) >= _FLAWLESS:
+                row.update(bags=0, note="not needed")
+            else:
+                try:
+                    found, kept[entry.title] = validation.scores(entry.model, entry.bags, entry.title)
+                except BudgetError:
+                    if not scores:
+                        raise
+                    row.update(bags=0, note="over the memory budget")
+                    continue
+                scores[entry.title] = found
+                row.update(_merits(found, targets, weights, regression), seconds=time.perf_counter() - start)
+        mix, self.offsets_ = fit_blend(np.array(list(scores.values())), targets, weights, regression)
+        for title, weight in zip(scores, mix.tolist(), strict=True):
+            rows[title]["weight"] = weight
+        return kept
+
+    @property
+    def _sign(self) -> int:
+        return -1 if self.positive_ == 0 else 1
+
+    def _bag_scores(self, bags: Bags) -> np.ndarray:
+        pairs = zip(self.weights_, self.members_.values(), strict=True)
+        return self._sign * sum(
+            (weight * comparable_scores(model, bags) for weight, model in pairs), self.offsets_
+        )
+
+    def _instance_blocks(self, bags: Bags, columns: Mapping[str, np.ndarray]) -> Blocks[Block]:
+        plans = [model._instance_blocks(bags, columns) for model in self.members_.values()]
+        return max(plans, key=lambda plan: (sum(map(len, plan.counts)), plan.block_bytes))
+
+    def _instance_scores(self, block: Block) -> np.ndarray:
+        pairs = zip(self._sign * self.weights_ / self.instance_spreads_, self.members_.values(), strict=True)
+        return np.sum([factor * model._instance_scores(block) for factor, model in pairs], axis=0)
+
+
+def _blank_row(entry: Entry) -> dict[str, Any]:
+    note = "" if entry.bags else "over the time budget"
+    return {
+        "model": entry.title,
+        "score": None,
+        "loss": None,
+        "weight": 0.0,
+        "bags": entry.bags,
+        "seconds": 0.0,
+        "note": note,
+    }
+
+
+def _merits(
+    scores: np.ndarray, targets: np.ndarray, weights: np.ndarray, regression: bool
+) -> dict[str, float]:
+    loss = float(np.average(loss_and_slopes(scores, targets, regression)[0].mean(axis=1), weights=weights))
+    if regression:
+        return {"score": 1 - loss / float(targets.var()), "loss": loss}
+    varied = np.flatnonzero(np.ptp(targets, axis=0))
+    return {
+        "score": float(np.mean([roc_auc_score(targets[:, at], scores[:, at]) for at in varied])),
+        "loss": loss,
+    }
+
+
+def _member(validation: Validation, kept: dict[str, Any], entry: Entry) -> tuple[Any, float]:
+    """The fitted model, and the spread of its instance scores."""
+    model = kept.get(entry.title) or validation.fit(entry.model, entry.bags)
+    some = np.argsort(validation.turns)[:_GAUGED_BAGS]
+    some = some[: 2 + np.searchsorted(np.cumsum(validation.bags.sizes[some]), _GAUGED_INSTANCES)]
+    return model, float(np.concatenate(model.instance_scores(validation.bags[some])).std()) or 1.0

@@ -1,0 +1,105 @@
+"""Inner validation: which bags are held out, and a candidate's scores on them."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from scalemil.bags.collection import Bags
+from scalemil.base.targets import Supervision
+from scalemil.meta.folds import deal, group_numbers
+from scalemil.meta.sharing import run_fits
+
+# Folds are held out one after another until this many bags have been, or as many as a rare class needs.
+_ENOUGH_BAGS, _ENOUGH_OF_A_CLASS = 2000, 100
+_MOST_BAGS_A_FOLD = 10_000
+# A model that lacks no more than one fold in this many is not worth fitting again.
+_NEGLIGIBLE_FOLDS = 10
+# Log-odds count in full up to about this size, and by their logarithm beyond.
+_SURE = 4.0
+
+
+def comparable_scores(model: Any, bags: Bags) -> np.ndarray:
+    """Log-odds, bent so that no model's certainty can drown the others; or standardised numbers."""
+    if model.task == "regression":
+        return model.predict(bags)[:, None]
+    return _SURE * np.arcsinh(model._log_odds(model._scores(bags)) / _SURE)
+
+
+@dataclass(frozen=True)
+class Validation:
+    """`labels` are what candidates are given: class numbers, a label matrix or standardised numbers."""
+
+    bags: Bags
+    labels: np.ndarray
+    weights: np.ndarray | None
+    #: The fold in which each bag is held out, or -1 if it never is.
+    folds: np.ndarray
+    #: The order in which bags join a sample.
+    turns: np.ndarray
+
+    @classmethod
+    def plan(cls, bags: Bags, supervision: Supervision, n_folds: int, seed: int) -> "Validation":
+        groups, targets, kind = group_numbers(bags), supervision.targets, supervision.task.kind
+        counted = np.ones(len(bags), bool) if supervision.weights is None else supervision.weights > 0
+        wanted, turns = float(_ENOUGH_BAGS), np.random.default_rng([seed, 1]).permutation(len(bags))
+        if kind == "classification":
+            counts = np.bincount(targets[counted])
+            wanted = max(wanted, _ENOUGH_OF_A_CLASS * len(bags) / counts[counts > 0].min())
+        if len(bags) >= _NEGLIGIBLE_FOLDS * wanted:
+            n_folds = max(_NEGLIGIBLE_FOLDS, int(len(bags) / max(wanted, _MOST_BAGS_A_FOLD)))
+        n_folds = min(n_folds, int(groups.max()) + 1)
+        folds = deal(supervision, groups, n_folds, [seed, 0])
+        folds[(folds >= np.ceil(wanted * n_folds / len(bags))) | (n_folds < 2)] = -1
+        if kind == "classification":
+            # A class that lies in a single fold must always be trained on, and so must its groups.
+            pairs = np.unique((targets.astype(np.int64) * (n_folds + 1) + folds + 1)[counted])
+            confined = np.bincount(pairs // (n_folds + 1), minlength=int(targets.max()) + 1) < 2
+            folds[np.isin(groups, groups[confined[targets]])] = -1
+        labels = supervision.task.outputs(targets)[:, 0] if kind == "regression" else targets.astype(np.int32)
+        folds[~counted & (folds >= 0) & ~np.isin(folds, folds[counted])] = -1
+        return cls(bags, labels, supervision.weights, folds, turns)
+
+    @property
+    def held_out(self) -> np.ndarray:
+        return np.flatnonzero(self.folds >= 0)
+
+    @property
+    def fold_numbers(self) -> list[int]:
+        return np.unique(self.folds[self.folds >= 0]).tolist()
+
+    @property
+    def refits(self) -> bool:
+        """Whether the chosen models are fitted again on all the bags."""
+        return len(self.fold_numbers) != 1 or (_NEGLIGIBLE_FOLDS - 0.5) * len(self.held_out) > len(self.bags)
+
+    @property
+    def training_sizes(self) -> list[int]:
+        """The number of bags in each fit of a candidate."""
+        sizes = [int(np.count_nonzero(self.folds != fold)) for fold in self.fold_numbers]
+        return sizes + [len(self.bags)] * self.refits
+
+    def fit(self, model: Any, most_bags: int, fold: int | None = None) -> Any:
+        """A clone of `model`, fitted on at most about `most_bags` of the bags outside `fold`."""
+        chosen = np.arange(len(self.bags)) if fold is None else np.flatnonzero(self.folds != fold)
+        if len(chosen) > most_bags:
+            shuffled = chosen[np.argsort(self.turns[chosen])]
+            single = self.labels.ndim == 1 and self.labels.dtype.kind == "i"
+            firsts = np.unique(self.labels[shuffled], return_index=True)[1] if single else [0]
+            chosen = np.union1d(shuffled[:most_bags], shuffled[firsts])
+        weights = None if self.weights is None else self.weights[chosen]
+        return clone(model).fit(self.bags[chosen], self.labels[chosen], weights)
+
+    def _try_fold(self, model: Any, most_bags: int, fold: int) -> tuple[np.ndarray, Any]:
+        fitted = self.fit(model, most_bags, fold)
+        return comparable_scores(fitted, self.bags[self.folds == fold]), None if self.refits else fitted
+
+    def scores(self, model: Any, most_bags: int, title: str) -> tuple[np.ndarray, Any]:
+        """Scores for `held_out`, and the fitted model unless it `refits`."""
+        results = run_fits(partial(self._try_fold, model, most_bags), self.fold_numbers, self.bags, title)
+        stacked = np.concatenate([scores for scores, _ in results])
+        scores = np.empty(stacked.shape)
+        scores[np.argsort(self.folds[self.held_out], kind="stable")] = stacked
+        return scores, results[0][1]
