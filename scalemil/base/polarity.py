@@ -7,8 +7,8 @@ import numpy as np
 
 from scalemil.bags.block import Block
 from scalemil.bags.collection import Bags
-from scalemil.base.scaling import Scaler
 from scalemil.base.scouting import best_lead, capped, thinned, whitener
+from scalemil.base.squashing import SquashingScaler
 from scalemil.base.targets import Supervision
 from scalemil.errors import InputError
 
@@ -44,7 +44,7 @@ def positive_class(bags: Bags, supervision: Supervision, pos_label: Any) -> int 
 def _class_with_witnesses(bags: Bags, codes: np.ndarray) -> int:
     """The class whose bags are better recognised by one instance. Background is in both, and cannot do it."""
     sample, classes = _matched_sample(bags, codes)
-    values = Scaler.fit(sample.values)(sample.values)
+    values = SquashingScaler.for_tails(sample.values)(sample.values)
     whiten = whitener(values)
     block = replace(sample, values=values if whiten is None else values @ whiten)
     # Classes are taken in the order of the bags, so that even a tie owes nothing to their names.

@@ -1,3 +1,11 @@
 from .misvm import MISVM as MISVM
 from .multifold import MultiFoldMIL as MultiFoldMIL
 from .rmisvm import RMISVM as RMISVM
+from .m3ic import M3IC as M3IC
+from .misssvm import MissSVM as MissSVM
+from .primary import PrimaryInstanceRegressor as PrimaryInstanceRegressor
+from .apr import APR as APR
+from .dd import DiverseDensity as DiverseDensity
+from .emdd import EMDD as EMDD
+from .migbt import MIGBT as MIGBT
+from .milboost import MILBoost as MILBoost

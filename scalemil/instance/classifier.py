@@ -7,13 +7,15 @@ import numpy as np
 
 from scalemil.bags.block import Block
 from scalemil.bags.collection import Bags, as_bags
-from scalemil.base.parameters import check_count, check_flag, seed_from
+from scalemil.base.parameters import check_choice, check_count, seed_from
 from scalemil.base.predictor import BagClassifier
-from scalemil.base.scaling import Scaler
+from scalemil.base.scaling import Scaler, affordable_sample
 from scalemil.base.scouting import separation
+from scalemil.base.squashing import SquashingScaler
 from scalemil.base.targets import Supervision
 from scalemil.engine.blocks import Blocks
 from scalemil.engine.planning import plan_blocks
+from scalemil.engine.sampling import sample_instances
 from scalemil.errors import InputError
 from scalemil.instance.calibration import cross_fitted, fit_sigmoid
 from scalemil.instance.hyperplane import Hyperplane
@@ -26,6 +28,7 @@ _PLENTY_OF_BAGS = 1000
 _BAGS_A_FEATURE = 4
 # Bags that suffice to tell which class is background.
 _JUDGED_BAGS = 100_000
+_SCALING_ROWS = 16_384
 
 
 def _pooled(block: Block, model: "InstanceClassifier") -> np.ndarray:
@@ -41,7 +44,7 @@ class InstanceClassifier(BagClassifier):
     """
 
     _tasks = ("classification", "multilabel")
-    scale: bool = True
+    scale: bool | str = True
     cv: int | None = 3
     random_state: Any
     _known: KnownInstances | None = None
@@ -67,7 +70,7 @@ class InstanceClassifier(BagClassifier):
         Item i of `instance_labels` is None, or has for each instance of bag i a 1 (a witness of the bag's
         class), 0 (a witness of none) or -1 (unknown).
         """
-        check_flag("scale", self.scale)
+        check_choice("scale", self.scale, [True, "standard", False])
         check_count("cv", self.cv, least=2, also=[None])
         self._check()
         bags = as_bags(X)
@@ -90,15 +93,18 @@ class InstanceClassifier(BagClassifier):
             super()._find_positive(bags, supervision)
         if self.positive_ is not None and (stray := supervision.targets[owners] != self.positive_).any():
             raise InputError(
-                f"instance_labels marks a witness in bag {bags.name_of(int(owners[stray][0]))}, but only bags "
-                f"labelled {task.names.tolist()[self.positive_]!r} can hold one. Correct one of the labels."
+                f"instance_labels marks a witness in bag {bags.name_of(int(owners[stray][0]))}, but only "
+                f"bags labelled {task.names.tolist()[self.positive_]!r} can hold one. Correct either label."
             )
 
     def _fit(self, bags: Bags, supervision: Supervision) -> None:
         seed = seed_from(self.random_state)
         weights = np.ones(len(bags)) if supervision.weights is None else supervision.weights
         used = slice(None) if weights.all() else weights > 0
-        self.scaler_ = Scaler.from_bags(bags[used], seed, self.scale)
+        sample = sample_instances(bags[used], affordable_sample(_SCALING_ROWS, 4 * bags.n_features), seed)
+        self.scaler_ = (
+            SquashingScaler.for_tails(sample) if self.scale is True else Scaler.fit(sample, bool(self.scale))
+        )
         targets, single = supervision.targets, supervision.task.kind == "classification"
         concepts = range(supervision.task.n_outputs) if self.positive_ is None else [self.positive_]
         self.detectors_: list[Any] = []

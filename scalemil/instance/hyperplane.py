@@ -16,7 +16,7 @@ from scalemil.bags.block import Block
 from scalemil.base.scouting import best_lead, whitener
 from scalemil.instance.descent import descend, polish
 from scalemil.instance.pooling import Detector, top_mean
-from scalemil.instance.training import Training, select
+from scalemil.instance.training import Training, few_bags
 
 #: From scores and their block: the summed loss, the rows on which it depends, and its slope in those.
 Loss = Callable[[np.ndarray, Block], tuple[float, Any, np.ndarray]]
@@ -24,7 +24,7 @@ Loss = Callable[[np.ndarray, Block], tuple[float, Any, np.ndarray]]
 _STEPS, _TOLERANCE = 60, 1e-4
 _PASSES, _PASS_TOLERANCE = 25, 1e-4
 _WIDEST_HESSIAN = 2048
-_SCOUTED_BAGS = 512
+_SCOUTED_BAGS = 256
 
 
 @dataclass(frozen=True)
@@ -105,10 +105,7 @@ def starting_directions(training: Training) -> list[np.ndarray]:
     positive, weights = sample.columns["positive"], sample.columns["weight"]
     shares = np.repeat(np.where(positive, weights, -weights) / sample.sizes, sample.sizes)
     between_means = shares.astype(np.float32) @ sample.values
-    if len(sample) > _SCOUTED_BAGS:
-        order = np.random.default_rng(training.seed).permutation(len(sample))
-        sides = [order[positive[order] == side][: _SCOUTED_BAGS // 2] for side in (False, True)]
-        sample = select(sample, np.concatenate(sides))
+    sample = few_bags(sample, _SCOUTED_BAGS, training.seed)
     whiten = whitener(sample.values)
     white = sample if whiten is None else replace(sample, values=sample.values @ whiten)
     count = int(np.clip(8 * np.median(sample.sizes), 32, 256))

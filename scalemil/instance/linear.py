@@ -10,7 +10,8 @@ class LinearInstanceClassifier(InstanceClassifier):
     def coef_(self) -> np.ndarray:
         """A row for each concept: ``x @ coef_.T + intercept_`` are an instance's log-odds of being a witness.
 
-        They are in the input's units. A model with a kernel has none.
+        They are in the input's units. For a feature that `scale` has squashed, this is the slope at its mean;
+        with ``scale="standard"`` there are none such. A model with a kernel has no weights.
         """
         if hasattr(self.detectors_[0], "landmarks"):
             raise AttributeError("coef_ and intercept_ exist only with kernel='linear'.")

@@ -23,6 +23,7 @@ from scalemil.linear.losses import squared_hinge
 
 # top_k="auto" also tries this share of the median bag.
 _WITNESS_SHARE = 0.01
+_LARGER_C = 16
 
 
 def bag_margin_loss(scores: np.ndarray, block: Block, top_k: int = 1) -> tuple[float, Any, np.ndarray]:
@@ -64,13 +65,15 @@ class MISVM(LinearInstanceClassifier):
 
     Parameters
     ----------
-    C : weight of the loss against the penalty.
+    C : weight of the loss against the penalty. ``"auto"`` is 1 for a linear MI-SVM, and otherwise 16.
     variant : ``"MI"`` or ``"mi"``.
     kernel : ``"linear"`` or ``"rbf"``, which is exact up to `n_landmarks` instances and approximate beyond.
+        ``"auto"`` is linear for MI-SVM and RBF for mi-SVM.
     gamma : of the RBF kernel, on scaled instances. Default: 1 / r².
     top_k : a bag scores the mean of this many best instances. ``"auto"`` is 1, or for MI-SVM 1% of the
         median bag if that fits better.
-    scale : give each feature unit variance.
+    scale : give each feature unit variance, and squash those with heavy tails. ``"standard"`` does only the
+        first, and False neither.
     cv : folds for placing the threshold and calibrating. None uses training scores, as large data does.
 
     Examples
@@ -83,16 +86,16 @@ class MISVM(LinearInstanceClassifier):
 
     def __init__(
         self,
-        C: float = 1.0,
+        C: float | str = "auto",
         *,
         variant: str = "MI",
-        kernel: str = "linear",
+        kernel: str = "auto",
         gamma: float | None = None,
         n_landmarks: int = 512,
         top_k: int | str = "auto",
         class_weight: Any = None,
         pos_label: Any = None,
-        scale: bool = True,
+        scale: bool | str = True,
         cv: int | None = 3,
         random_state: Any = 0,
     ) -> None:
@@ -109,15 +112,19 @@ class MISVM(LinearInstanceClassifier):
         self.random_state = random_state
 
     def _check(self) -> None:
-        check_positive("C", self.C)
+        check_positive("C", self.C, also=["auto"])
         check_choice("variant", self.variant, ["MI", "mi"])
-        check_choice("kernel", self.kernel, ["linear", "rbf"])
+        check_choice("kernel", self.kernel, ["linear", "rbf", "auto"])
         check_positive("gamma", self.gamma, also=[None])
         check_count("n_landmarks", self.n_landmarks)
         check_count("top_k", self.top_k, also=["auto"])
 
+    @property
+    def _is_linear(self) -> bool:
+        return self.kernel == "linear" or (self.kernel == "auto" and self.variant == "MI")
+
     def _learn(self, training: Training) -> Detector:
-        if self.kernel == "linear":
+        if self._is_linear:
             return self._learn_plane(training)
         sample = training.sample
         scores = Hyperplane(starting_directions(training)[1], 0.0).scores(sample.values)
@@ -128,7 +135,8 @@ class MISVM(LinearInstanceClassifier):
 
     def _learn_plane(self, training: Training) -> Hyperplane:
         sample = training.sample
-        penalty = penalty_for(sample, self.C)
+        usual = 1 if self._is_linear and self.variant == "MI" else _LARGER_C
+        penalty = penalty_for(sample, usual if self.C == "auto" else float(self.C))
         choices = [1 if self.top_k == "auto" else int(self.top_k)]
         if self.variant == "mi":
             inherited = partial(instance_margin_loss, top_k=None)

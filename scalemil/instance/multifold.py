@@ -63,7 +63,7 @@ class MultiFoldMIL(LinearInstanceClassifier):
 
     Unlike the paper (Cinbis et al., 2016), which starts from whole images, it starts from the better of
     `MISVM`'s two starting directions, and a round's folds are all trained before any is relocalised. A round
-    is one pass. At most 64 MB of witnesses and negatives are held, from a random share of the bags if need be.
+    is one pass. At most 64 MB of witnesses and negatives are held, from a share of the bags if need be.
 
     Parameters
     ----------
@@ -88,7 +88,7 @@ class MultiFoldMIL(LinearInstanceClassifier):
         n_rounds: int = 5,
         class_weight: Any = None,
         pos_label: Any = None,
-        scale: bool = True,
+        scale: bool | str = True,
         cv: int | None = 3,
         random_state: Any = 0,
     ) -> None:

@@ -53,7 +53,7 @@ class KernelFeatures:
     def fit(
         cls, sample: Block, suspects: np.ndarray, count: int, gamma: float, seed: int
     ) -> "KernelFeatures":
-        """Up to a quarter of the landmarks are `suspects`, rows of likely witnesses that chance would miss."""
+        """Up to a quarter of the landmarks are `suspects`, likely witnesses that chance would miss."""
         random = np.random.default_rng([seed, 2])
         suspects = random.permutation(suspects)[: count // 4]
         # Every bag has the same chance to give a landmark, whatever its size.

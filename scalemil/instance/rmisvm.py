@@ -60,14 +60,14 @@ class RMISVM(LinearInstanceClassifier):
 
     def __init__(
         self,
-        C: float = 4.0,
+        C: float = 16.0,
         *,
         beta: float = 4.0,
         margin: float = 0.5,
         p0: float = 0.5,
         class_weight: Any = None,
         pos_label: Any = None,
-        scale: bool = True,
+        scale: bool | str = True,
         cv: int | None = 3,
         random_state: Any = 0,
     ) -> None:

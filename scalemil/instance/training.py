@@ -18,6 +18,7 @@ from scalemil.base.scouting import capped, thinned
 from scalemil.engine import budget
 from scalemil.engine.blocks import Blocks, add
 from scalemil.engine.planning import plan_blocks
+from scalemil.instance.pooling import Detector
 
 R = TypeVar("R")
 
@@ -63,6 +64,26 @@ def transformed(block: Block, transforms: Sequence[Callable[[np.ndarray], np.nda
     return replace(block, values=values)
 
 
+def _favourites(block: Block, detector: Detector, count: int) -> Block:
+    """`count` instances of each bag: the best half by score, and evenly spaced ones from the rest."""
+    counts = np.minimum(block.sizes, count)
+    ranked = np.lexsort((-detector.scores(block.values), block.owners))
+    places, size, half = expand_ranges(0 * counts, counts), np.repeat(block.sizes, counts), (count + 1) // 2
+    spaced = half + (places - half) * (size - half) // max(count - half, 1)
+    ranks = np.where((places < half) | (size <= count), places, spaced)
+    rows = ranked[np.repeat(block.offsets[:-1], counts) + ranks]
+    return Block(block.values[rows], offsets_of(counts), block.positions)
+
+
+def few_bags(sample: Block, each: int, seed: int) -> Block:
+    """At most `each` bags of either class."""
+    positive = sample.columns["positive"]
+    if np.bincount(positive).max() <= each:
+        return sample
+    order = np.random.default_rng(seed).permutation(len(sample))
+    return select(sample, np.concatenate([order[positive[order] == side][:each] for side in (False, True)]))
+
+
 @dataclass(frozen=True)
 class Training:
     """Blocks from here hold transformed float32 instances, and the columns ``positive`` and ``weight``.
@@ -93,11 +114,12 @@ class Training:
     def mapped(self, transform: Callable[[np.ndarray], np.ndarray], width: int) -> "Training":
         return replace(self, transforms=(*self.transforms, transform), width=width)
 
-    def folds(self, count: int) -> np.ndarray:
-        """A fold for each bag, stratified."""
-        folds = np.empty(len(self.bags), np.int32)
+    def folds(self, count: int, draw: int = 0) -> np.ndarray:
+        """A fold for each bag, stratified, and evenly so within the sample. Each `draw` gives other folds."""
+        random, folds = np.random.default_rng([self.seed, 4, draw]), np.empty(len(self.bags), np.int32)
         for side in self._shuffled_sides:
-            folds[side] = np.arange(len(side)) % count
+            turns = np.tile(np.arange(count), (-(-len(side) // count), 1))
+            folds[side] = random.permuted(turns, axis=1).ravel()[: len(side)]
         return folds
 
     @property
@@ -135,9 +157,19 @@ class Training:
         chosen, counts = self._sample_plan
         row_bytes = self.bags.n_features * self.bags.dtype.itemsize + 12 * (self.width + _OVERHEAD)
         budget.require(int(counts.sum()) * row_bytes, "The sample that training starts from")
-        return self.as_sample(transformed(thinned(self.bags[chosen], counts), self.transforms))
+        return self._as_sample(transformed(thinned(self.bags[chosen], counts), self.transforms))
 
-    def as_sample(self, block: Block) -> Block:
+    @property
+    def is_thinned(self) -> bool:
+        return bool((self._sample_plan[1] < self.bags.sizes[self.sampled]).any())
+
+    def refocused(self, detector: Detector) -> Block:
+        """The sample again, in one pass over its bags, now keeping the instances that `detector` likes best."""
+        chosen, counts = self._sample_plan
+        block = join(self._plan(chosen).collect(_favourites, detector, int(counts.max()), title="Training"))
+        return self._as_sample(select(block, np.argsort(block.positions)))
+
+    def _as_sample(self, block: Block) -> Block:
         """`block`, which has transformed instances of each sampled bag, with labels and known instances."""
         positive = self.positive[self.sampled]
         columns = {"positive": positive, "weight": balanced(positive, self.weights[self.sampled])}
@@ -159,7 +191,7 @@ class Training:
             self._columns["weight"].sum() + (self.known.columns["weight"].sum() if self.known else 0)
         )
 
-    def plan(self, positions: Any = slice(None)) -> Blocks[Block]:
+    def _plan(self, positions: Any = slice(None)) -> Blocks[Block]:
         """One reading of the bags at `positions`, without the known instances."""
         per_instance = 4 * (self.bags.n_features + self.width * (len(self.transforms) - 1) + _OVERHEAD)
         columns = {name: column[positions] for name, column in self._columns.items()}
@@ -171,7 +203,7 @@ class Training:
         nbytes = 4 * self.width * self.bags.n_instances
         # Scaling alone costs little more than reading, so a copy pays only if all of it can be kept.
         worth_keeping = len(self.transforms) > 1 or budget.fits(nbytes + 16 * SAMPLE_VALUES)
-        return self.plan().persist(nbytes, reserve=16 * SAMPLE_VALUES) if worth_keeping else self.plan()
+        return self._plan().persist(nbytes, reserve=16 * SAMPLE_VALUES) if worth_keeping else self._plan()
 
     def reduce(self, function: Callable[..., R], *args: Any, combine: Callable[[R, R], R] = add) -> R:
         """One pass over all the bags and known instances, as `Blocks.reduce`."""

@@ -1,0 +1,196 @@
+"""Diverse Density (Maron and Lozano-Pérez, 1997).
+
+A restart is a row ``[t, u]``: a target point, and the log of each feature's squared scale. With instances
+extended by their squares, the distances to every restart's target are one matrix product.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from scalemil.bags.block import Block
+from scalemil.base.parameters import check_count, check_positive
+from scalemil.base.scouting import best_lead, try_instances
+from scalemil.instance.classifier import InstanceClassifier
+from scalemil.instance.descent import descend
+from scalemil.instance.pooling import Detector, noisy_or_loss
+from scalemil.instance.training import Training, few_bags
+
+#: Sums a function of a block, and further arguments, over some bags.
+Total = Callable[..., Any]
+
+# Distances are kept where neither exp(-distance) nor its complement vanishes.
+_NEAREST, _FARTHEST = 1e-4, 600
+_LARGEST_LOG_SCALE = 30
+_SEARCH_STEPS, _FINAL_STEPS, _PASSES = 15, 60, 20
+_FINALISTS = 3
+_SEARCHED_BAGS = 256
+
+
+@dataclass(frozen=True)
+class Target(Detector):
+    """Scores minus the distance ``|scales × (x - centre)|``."""
+
+    centre: np.ndarray
+    scales: np.ndarray
+
+    def scores(self, values: np.ndarray) -> np.ndarray:
+        gaps = values - self.centre.astype(np.float32)
+        return -np.sqrt(
+            np.square(gaps, out=gaps) @ np.square(self.scales, dtype=np.float32), dtype=np.float64
+        )
+
+
+def with_squares(values: np.ndarray) -> np.ndarray:
+    return np.hstack([values, values * values])
+
+
+def _unpack(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    width = points.shape[1] // 2
+    return points[:, :width], np.exp(np.minimum(points[:, width:], _LARGEST_LOG_SCALE))
+
+
+def distances(values: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Squared scaled distances, a row for each restart, of instances that are `with_squares`."""
+    targets, gains = _unpack(points)
+    products = np.hstack([-2 * gains * targets, gains]).astype(values.dtype) @ values.T
+    return np.clip(products + (gains * targets**2).sum(axis=1, keepdims=True) + _NEAREST, _NEAREST, _FARTHEST)
+
+
+def likelihood(apart: np.ndarray, block: Block) -> tuple[np.ndarray, np.ndarray]:
+    """Each restart's negative log diverse density, and its slope in each of the `distances`."""
+    near = np.exp(-apart)
+    loss, slopes = noisy_or_loss(-np.log1p(-near), block)
+    return loss, slopes * near / (near - 1)
+
+
+def chain(slopes: np.ndarray, values: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The gradient in `points`, from slopes in the `distances`."""
+    targets, gains = _unpack(points)
+    # Slopes too small for float32 would become subnormal, which is slow.
+    firsts, seconds = np.hsplit(np.where(np.abs(slopes) > 1e-20, slopes, 0).astype(values.dtype) @ values, 2)
+    pull = targets * slopes.sum(axis=1, keepdims=True) - firsts
+    return np.hstack([2 * gains * pull, gains * (seconds + targets * (pull - firsts))])
+
+
+def density_loss(block: Block, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    loss, slopes = likelihood(distances(block.values, points), block)
+    return loss, chain(slopes, block.values, points)
+
+
+def penalty(points: np.ndarray, C: float) -> tuple[np.ndarray, np.ndarray]:
+    """Keeps a restart's log-scales near their mean."""
+    targets, logs = np.hsplit(points, 2)
+    uneven = logs - logs.mean(axis=1, keepdims=True)
+    return np.square(uneven).sum(axis=1) / (2 * C), np.hstack([0 * targets, uneven / C])
+
+
+class DiverseDensity(InstanceClassifier):
+    """Diverse Density: the point that is near some instance of every positive bag and no negative instance.
+
+    An instance is positive with probability ``exp(-|s × (x - t)|²)`` and a bag by the noisy-or. The fit
+    maximises the likelihood of the labels over the target t and the scales s, less ``Σ (u - mean u)² / 2C``
+    for ``u = log s²``. A new bag scores by its nearest instance.
+
+    The paper (Maron and Lozano-Pérez, 1997) has no penalty and starts from every positive instance. Here
+    the `n_restarts` most promising instances climb together on a sample of at most 64 MB, sharing each matrix
+    product. On larger data the best three then share about 20 passes, in flat memory.
+
+    Parameters
+    ----------
+    C : how freely the scales of features may differ.
+
+    The other parameters are those of `MISVM`.
+
+    Examples
+    --------
+    >>> from scalemil import make_bags
+    >>> bags = make_bags(600, n_features=8, noise=0)
+    >>> DiverseDensity().fit(bags[:500]).score(bags[500:]) > 0.8
+    True
+    """
+
+    def __init__(
+        self,
+        C: float = 100.0,
+        *,
+        n_restarts: int = 12,
+        class_weight: Any = None,
+        pos_label: Any = None,
+        scale: bool | str = True,
+        cv: int | None = 3,
+        random_state: Any = 0,
+    ) -> None:
+        self.C = C
+        self.n_restarts = n_restarts
+        self.class_weight = class_weight
+        self.pos_label = pos_label
+        self.scale = scale
+        self.cv = cv
+        self.random_state = random_state
+
+    @property
+    def targets_(self) -> np.ndarray:
+        """Each concept's target point, in the input's units."""
+        return self.scaler_.restore(np.array([target.centre for target in self.detectors_]))
+
+    @property
+    def scales_(self) -> np.ndarray:
+        """Each concept's feature scales, in the input's units."""
+        return np.array([target.scales for target in self.detectors_]) * self.scaler_.affine[1]
+
+    def _check(self) -> None:
+        check_positive("C", self.C)
+        check_count("n_restarts", self.n_restarts)
+
+    def _learn(self, training: Training) -> Target:
+        training = training.mapped(with_squares, 2 * training.width)
+        sample = training.sample
+        searched = few_bags(sample, _SEARCHED_BAGS, training.seed)
+        points = _starts(searched, self.n_restarts, training.seed)
+        points = self._climb(partial(_on, searched), points, _SEARCH_STEPS)[:_FINALISTS]
+        points = self._climb(partial(_on, sample), points, _FINAL_STEPS)
+        if not training.complete:
+            points = self._climb(training.reduce, points, _PASSES)
+        targets, gains = _unpack(points)
+        return Target(targets[0], np.sqrt(gains[0]))
+
+    def _climb(self, total: Total, points: np.ndarray, steps: int) -> np.ndarray:
+        """Better restarts, the best first."""
+        points, values = self._minimise(partial(total, density_loss), points, steps)
+        return points[np.argsort(values, kind="stable")]
+
+    def _minimise(self, loss: Total, points: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
+        """Descend on the sum over restarts, which separates, and keep the best that each one saw."""
+        best, least = points.copy(), np.full(len(points), np.inf)
+
+        def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
+            trial = flat.reshape(points.shape)
+            values, gradient = map(np.add, loss(trial), penalty(trial, self.C))
+            better = values < least
+            best[better], least[better] = trial[better], values[better]
+            return values.sum(), gradient.ravel()
+
+        descend(objective, points.ravel(), steps, 1e-4)
+        return best, least
+
+
+def _on(block: Block, function: Total, *args: Any) -> Any:
+    return function(block, *args)
+
+
+def _starts(sample: Block, count: int, seed: int) -> np.ndarray:
+    """Promising targets, each with the even scale at which a typical bag is about as likely as not."""
+    plain = replace(sample, values=np.hsplit(sample.values, 2)[0])
+    positive, tried = sample.columns["positive"], max(128, 4 * count)
+    rows, _ = try_instances(plain, positive, True, tried, seed)
+    targets = np.vstack([best_lead(plain, positive, True, tried, seed)[0], plain.values[rows[: count - 1]]])
+    typical = np.log(plain.values.var(axis=0, dtype=np.float64).sum() or 1.0)
+    points = np.hstack([targets, np.full(targets.shape, -typical)])
+    nearest = np.minimum.reduceat(distances(sample.values, points), sample.offsets[:-1], axis=1)
+    wanted = 1 + np.log(np.median(sample.sizes)) / 2
+    points[:, targets.shape[1] :] += np.log(wanted / np.median(nearest, axis=1, keepdims=True))
+    return points

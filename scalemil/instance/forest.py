@@ -1,0 +1,83 @@
+"""Boosted trees, grown by scikit-learn and kept as plain arrays that any later release can read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+from sklearn.ensemble import HistGradientBoostingClassifier
+from threadpoolctl import ThreadpoolController
+
+from scalemil.instance.pooling import Detector
+from scalemil.kernels.trees import sum_trees
+
+_QUANTILE_ROWS = 16_384
+
+
+@dataclass(frozen=True)
+class Forest(Detector):
+    """Scores the sum of the trees' outputs. The arrays are those of `sum_trees`."""
+
+    roots: np.ndarray
+    features: np.ndarray
+    thresholds: np.ndarray
+    children: np.ndarray
+    outputs: np.ndarray
+
+    def scores(self, values: np.ndarray) -> np.ndarray:
+        return sum_trees(values, self.roots, self.features, self.thresholds, self.children, self.outputs)
+
+    @classmethod
+    def from_booster(cls, booster: HistGradientBoostingClassifier) -> "Forest":
+        """The same log-odds as a fitted two-class booster gives."""
+        # scikit-learn has no public view of these trees.
+        trees = [predictor.nodes for (predictor,) in booster._predictors]
+        sizes, nodes = [len(tree) for tree in trees], np.concatenate(trees)
+        roots = np.cumsum([0, *sizes[:-1]])
+        children = np.column_stack([nodes["left"], nodes["right"]]) + np.repeat(roots, sizes)[:, None]
+        children = np.where(nodes["is_leaf"][:, None], np.arange(len(nodes))[:, None], children)
+        outputs = nodes["value"].copy()
+        outputs[: sizes[0]] += booster._baseline_prediction.item()
+        roots, features, children = (
+            part.astype(np.uint32) for part in (roots, nodes["feature_idx"], children)
+        )
+        return cls(roots, features, nodes["num_threshold"].copy(), children, outputs)
+
+    @classmethod
+    def mean_of(cls, forests: Sequence["Forest"]) -> "Forest":
+        shifts = np.cumsum([0, *(len(forest.outputs) for forest in forests[:-1])]).tolist()
+        pairs = list(zip(forests, shifts, strict=True))
+        return cls(
+            np.concatenate([forest.roots + shift for forest, shift in pairs]),
+            np.concatenate([forest.features for forest in forests]),
+            np.concatenate([forest.thresholds for forest in forests]),
+            np.concatenate([forest.children + shift for forest, shift in pairs]),
+            np.concatenate([forest.outputs for forest in forests]) / len(forests),
+        )
+
+
+@cache
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")
+
+
+def quantile_edges(values: np.ndarray, count: int) -> np.ndarray:
+    """For each feature a row of `count` thresholds, closer together in the tails, where rare witnesses lie."""
+    ordered = np.sort(values[:: -(-len(values) // _QUANTILE_ROWS)].T)
+    shares = (1 - np.cos(np.linspace(0, np.pi, count + 2)[1:-1])) / 2
+    places = (shares * (ordered.shape[1] - 1)).astype(np.intp)
+    return np.ascontiguousarray((ordered[:, places] + ordered[:, places + 1]) / 2)
+
+
+def grow_forest(
+    bins: np.ndarray, edges: np.ndarray, positive: np.ndarray, weights: np.ndarray, **options: Any
+) -> Forest:
+    """Trees on the values that `bin_columns` turned into `bins`.
+
+    Left to find weighted quantiles itself, the library spends far longer on those than on the trees.
+    """
+    booster = HistGradientBoostingClassifier(early_stopping=False, **options)
+    with _openmp().limit(limits=1):
+        forest = Forest.from_booster(booster.fit(bins, positive, weights))
+    return replace(forest, thresholds=edges[forest.features, forest.thresholds.astype(np.intp)])

@@ -1,0 +1,183 @@
+"""MI-GBT: multiple-instance learning with gradient-boosted trees."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from scalemil.bags.block import Block
+from scalemil.base.parameters import check_count, check_positive
+from scalemil.engine import budget, executor
+from scalemil.instance.classifier import InstanceClassifier
+from scalemil.instance.forest import Forest, grow_forest, quantile_edges
+from scalemil.instance.pooling import bag_scores, softplus
+from scalemil.instance.training import Training, select
+from scalemil.kernels.trees import bin_columns
+
+_THRESHOLDS = 63
+_MOST_ROUNDS = 6
+# With equal weights background is predicted near 0, where the sigmoid can at most double a witness's share.
+_NEGATIVE_WEIGHT = 8
+
+
+def within_bags(predictions: np.ndarray, offsets: np.ndarray, sharpness: float) -> np.ndarray:
+    """``1 / (1 + exp(-sharpness × prediction))``, normalised in each bag."""
+    logs, sizes = -softplus(-sharpness * predictions), np.diff(offsets)
+    shares = np.exp(logs - np.repeat(np.maximum.reduceat(logs, offsets[:-1]), sizes))
+    return shares / np.repeat(np.add.reduceat(shares, offsets[:-1]), sizes)
+
+
+def resampled(chances: np.ndarray, block: Block, random: np.random.Generator) -> np.ndarray:
+    """How often each instance is drawn when every bag is refilled from itself."""
+    owners = block.owners
+    rows = np.searchsorted(np.cumsum(chances), owners + random.random(len(owners)))
+    return np.bincount(
+        np.clip(rows, block.offsets[owners], block.offsets[owners + 1] - 1), minlength=len(rows)
+    )
+
+
+class MIGBT(InstanceClassifier):
+    """MI-GBT: boosted trees, trained again and again on positive bags resampled towards their witnesses.
+
+    At first every instance has its bag's label. A round trains K models on subsamples and averages their
+    predictions f, which lie in [-1, 1]. Each positive bag is then refilled from its own instances, with
+    chances proportional to ``1 / (1 + exp(-c·f))``. A bag scores by its best instance in the last round.
+
+    Where the paper is silent: model k leaves out the k-th fold of the bags, which also gives held-out scores
+    for the threshold; a bag's weight does not depend on its size; and negatives weigh 8 times as much. The
+    trees are scikit-learn's, grown on a sample of at most 64 MB and 2,048 bags of each class. If bags are too
+    large for it, each round reads them again and keeps their best instances. One pass sets the threshold.
+
+    Parameters
+    ----------
+    n_rounds : ``"auto"`` grows with the size of bags, up to 6. With 1, nothing is resampled.
+    n_models, sharpness : K and c.
+    n_estimators : trees in one model. ``"auto"`` grows with the data, from 10 to 40.
+    max_leaf_nodes, learning_rate : as in ``HistGradientBoostingClassifier``.
+
+    The other parameters are those of `MISVM`.
+
+    Examples
+    --------
+    >>> from scalemil import make_square_bags
+    >>> bags = make_square_bags(300)
+    >>> model = MIGBT().fit(bags[:200])
+    >>> model.score(bags[200:]) > 0.9, round(float(model.instance_probabilities(bags[:1])[0].sum()), 6)
+    (True, 1.0)
+    """
+
+    def __init__(
+        self,
+        n_rounds: int | str = "auto",
+        *,
+        n_models: int = 3,
+        sharpness: float = 10.0,
+        n_estimators: int | str = "auto",
+        max_leaf_nodes: int = 4,
+        learning_rate: float = 0.2,
+        class_weight: Any = None,
+        pos_label: Any = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_rounds = n_rounds
+        self.n_models = n_models
+        self.sharpness = sharpness
+        self.n_estimators = n_estimators
+        self.max_leaf_nodes = max_leaf_nodes
+        self.learning_rate = learning_rate
+        self.class_weight = class_weight
+        self.pos_label = pos_label
+        self.random_state = random_state
+
+    def instance_probabilities(self, X: Any, label: Any = None) -> list[np.ndarray]:
+        """Item i is a distribution over the instances of bag i: which is the witness, if there is one.
+
+        It is the paper's step 3, with f from the models' mean log-odds. `label` is as in `instance_scores`.
+        """
+        bags = self._query_bags(X)
+        budget.require(8 * bags.n_instances + 128 * len(bags), "Holding every probability", "use fewer bags")
+        items: list[Any] = [None] * len(bags)
+        for scored in self.stream_instance_scores(bags, label):
+            # Scores for the negative class of two are those of the positive class, negated.
+            signs = (
+                np.where(scored.columns["class"] == self.positive_, 1, -1)
+                if self.positive_ is not None
+                else 1
+            )
+            outputs = scored.columns["output"]
+            slopes, offsets = (
+                np.repeat(part, scored.sizes)
+                for part in (self.slopes_[outputs], signs * self.offsets_[outputs])
+            )
+            chances = within_bags(
+                np.tanh((scored.values - offsets) / slopes / 2), scored.offsets, self.sharpness
+            )
+            for position, item in zip(scored.positions, replace(scored, values=chances), strict=True):
+                items[position] = item
+        return items
+
+    def _check(self) -> None:
+        check_count("n_rounds", self.n_rounds, also=["auto"])
+        check_count("n_models", self.n_models, least=2)
+        check_count("n_estimators", self.n_estimators, also=["auto"])
+        check_count("max_leaf_nodes", self.max_leaf_nodes, least=2)
+        check_positive("sharpness", self.sharpness)
+        check_positive("learning_rate", self.learning_rate)
+
+    def _learn_and_score(self, training: Training) -> tuple[Forest, np.ndarray]:
+        random, sample = np.random.default_rng([training.seed, 3]), training.sample
+        usual = min(1 + np.log2(np.median(training.bags.sizes)), _MOST_ROUNDS)
+        rounds = int(usual if self.n_rounds == "auto" else self.n_rounds)
+        counts = np.ones(len(sample.values))
+        for done in range(1, rounds + 1):
+            folds = training.folds(self.n_models, done)
+            if training.n_rarer < 2:
+                folds[:] = -1
+            forests = self._grow(sample, counts, folds[sample.positions], training.seed)
+            if done == rounds:
+                break
+            if training.is_thinned:
+                sample = training.refocused(Forest.mean_of(forests))
+            positive = sample.columns["positive"]
+            bags = select(sample, positive)
+            predictions = np.mean([np.tanh(forest.scores(bags.values) / 2) for forest in forests], axis=0)
+            chances = within_bags(predictions, bags.offsets, self.sharpness)
+            counts[np.repeat(positive, sample.sizes)] = resampled(chances, bags, random)
+        return Forest.mean_of(forests), training.gather(_held_out_scores, forests, folds)
+
+    def _grow(self, sample: Block, counts: np.ndarray, folds: np.ndarray, seed: int) -> list[Forest]:
+        """A model without each fold of the bags."""
+        usual = np.clip(len(sample.values) ** 0.5 / 2, 10, 40)
+        n_trees = int(usual if self.n_estimators == "auto" else self.n_estimators)
+        weights = counts * np.repeat(sample.columns["weight"] / sample.sizes, sample.sizes)
+        positive = np.repeat(sample.columns["positive"], sample.sizes)
+        weights[~positive] *= _NEGATIVE_WEIGHT
+        weights /= weights.mean()
+
+        edges = quantile_edges(sample.values, _THRESHOLDS)
+        bins = bin_columns(sample.values, edges)
+
+        def grow(fold: int) -> Forest:
+            rows = np.flatnonzero(np.repeat(folds != fold, sample.sizes) & (counts > 0))
+            return grow_forest(
+                bins[rows],
+                edges,
+                positive[rows],
+                weights[rows],
+                max_iter=n_trees,
+                max_leaf_nodes=self.max_leaf_nodes,
+                learning_rate=self.learning_rate,
+                min_samples_leaf=int(np.clip(len(sample) // 16, 1, 20)),
+                l2_regularization=1.0,
+                max_features=0.5,
+                random_state=(seed + fold) % 2**32,
+            )
+
+        return executor.run(grow, range(self.n_models), task_bytes=6 * sample.values.nbytes, local=True)
+
+
+def _held_out_scores(block: Block, forests: list[Forest], folds: np.ndarray) -> np.ndarray:
+    scores, folds = np.empty(len(block)), folds[block.positions]
+    for fold in np.unique(folds):
+        scores[folds == fold] = bag_scores(select(block, folds == fold), forests[fold])
+    return scores

@@ -1,0 +1,124 @@
+"""MILBoost (Viola, Platt and Zhang, 2005)."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from scalemil.bags.block import Block
+from scalemil.base.parameters import check_count, check_positive
+from scalemil.instance.classifier import InstanceClassifier
+from scalemil.instance.forest import quantile_edges
+from scalemil.instance.hyperplane import Hyperplane, fit_all
+from scalemil.instance.pooling import Detector, logistic_noisy_or
+from scalemil.instance.training import Training
+from scalemil.kernels.trees import best_stump, bin_columns
+
+_THRESHOLDS = 31
+_RIDGE = 1.0
+_HALVINGS = 8
+
+
+@dataclass(frozen=True)
+class Stumps(Detector):
+    """``intercept + Σ coef · [x[feature] > threshold]``."""
+
+    features: np.ndarray
+    thresholds: np.ndarray
+    coef: np.ndarray
+    intercept: float
+
+    def votes(self, values: np.ndarray) -> np.ndarray:
+        return (values.take(self.features, axis=1) > self.thresholds).astype(np.float32)
+
+    def scores(self, values: np.ndarray) -> np.ndarray:
+        return Hyperplane(self.coef, self.intercept).scores(self.votes(values))
+
+    @property
+    def bytes_per_instance(self) -> int:
+        return 9 * len(self.features)
+
+
+def _loss(scores: np.ndarray, block: Block) -> tuple[float, Any, np.ndarray]:
+    loss, slopes = logistic_noisy_or(scores, block)
+    return loss, slice(None), slopes
+
+
+class MILBoost(InstanceClassifier):
+    """MILBoost: boosted stumps on instances, minimising the noisy-or loss of bags.
+
+    An instance is positive with probability ``sigmoid(Σ stumps)``, and each round fits a stump to the loss's
+    gradient. Unlike the paper (Viola et al., 2005), the two sides of a stump get a damped step each, halved
+    until the loss falls, and a new bag scores by its best instance.
+
+    Stumps are chosen on a sample of at most 64 MB. On larger data their weights are then fitted to all the
+    bags, in up to about 25 passes and flat memory.
+
+    Parameters
+    ----------
+    n_estimators : rounds of boosting.
+    learning_rate : multiplies each step.
+
+    The other parameters are those of `MISVM`.
+
+    Examples
+    --------
+    >>> from scalemil import make_bags
+    >>> bags = make_bags(600, n_features=8, noise=0)
+    >>> MILBoost().fit(bags[:500]).score(bags[500:]) > 0.8
+    True
+    """
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        learning_rate: float = 0.5,
+        class_weight: Any = None,
+        pos_label: Any = None,
+        cv: int | None = 3,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_estimators = n_estimators
+        self.learning_rate = learning_rate
+        self.class_weight = class_weight
+        self.pos_label = pos_label
+        self.cv = cv
+        self.random_state = random_state
+
+    def _check(self) -> None:
+        check_count("n_estimators", self.n_estimators)
+        check_positive("learning_rate", self.learning_rate)
+
+    def _learn(self, training: Training) -> Stumps:
+        stumps = self._boost(training.sample)
+        if training.complete:
+            return stumps
+        if training.is_thinned:
+            stumps = self._boost(training.refocused(stumps))
+        voting = training.mapped(stumps.votes, len(stumps.features))
+        point = fit_all(voting, _loss, _RIDGE, np.append(stumps.coef, stumps.intercept))
+        return replace(stumps, coef=point[:-1], intercept=float(point[-1]))
+
+    def _boost(self, sample: Block) -> Stumps:
+        edges = quantile_edges(sample.values, _THRESHOLDS)
+        bins = bin_columns(sample.values, edges)
+        # At which a typical bag is as likely positive as not.
+        intercept = float(np.log(np.expm1(np.log(2) / np.median(sample.sizes))))
+        scores, steps = np.full(len(bins), intercept), np.zeros(edges.shape)
+        loss, slopes = logistic_noisy_or(scores, sample)
+        used = np.zeros(edges.shape, bool)
+        for _ in range(self.n_estimators):
+            feature, last, low, high = best_stump(bins, slopes, edges.shape[1] + 1, _RIDGE)
+            used[feature, last] = True
+            change = np.where(bins[:, feature] > last, high, low)
+            for rate in self.learning_rate / 2.0 ** np.arange(_HALVINGS):
+                new_loss, new_slopes = logistic_noisy_or(scores + rate * change, sample)
+                if new_loss < loss:
+                    break
+            else:
+                break
+            scores, loss, slopes = scores + rate * change, new_loss, new_slopes
+            steps[feature, last] += rate * (high - low)
+            intercept += float(rate * low)
+        return Stumps(np.nonzero(used)[0], edges[used], steps[used], intercept)

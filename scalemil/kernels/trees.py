@@ -1,0 +1,79 @@
+"""Decision trees and stumps on plain arrays."""
+
+import numpy as np
+
+from scalemil.kernels.jit import kernel
+
+_ROWS_AT_ONCE = 64
+
+
+@kernel
+def sum_trees(
+    values: np.ndarray,
+    roots: np.ndarray,
+    features: np.ndarray,
+    thresholds: np.ndarray,
+    children: np.ndarray,
+    outputs: np.ndarray,
+) -> np.ndarray:
+    """For each row, the sum over trees of its leaf's output. A leaf is a node that is its own child.
+
+    A row goes to ``children[node, 1]`` if its feature exceeds the threshold, else to ``children[node, 0]``.
+    """
+    totals = np.zeros(len(values))
+    nodes = np.empty(_ROWS_AT_ONCE, np.uint32)
+    for first in range(0, len(values), _ROWS_AT_ONCE):
+        tile = values[first : first + _ROWS_AT_ONCE]
+        for root in roots:
+            nodes[:] = root
+            # Rows descend a level together, with no branch to mispredict.
+            moved = np.uint32(1)
+            while moved:
+                moved = np.uint32(0)
+                for row in range(len(tile)):
+                    node = nodes[row]
+                    nodes[row] = children[node, np.uint32(tile[row, features[node]] > thresholds[node])]
+                    moved |= np.uint32(node ^ nodes[row])
+            for row in range(len(tile)):
+                totals[first + row] += outputs[nodes[row]]
+    return totals
+
+
+@kernel
+def bin_columns(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """For each value, how many of its feature's row of `edges` it exceeds."""
+    bins = np.empty(values.shape, np.uint8)
+    for row in range(len(values)):
+        for feature in range(values.shape[1]):
+            count, value = 0, values[row, feature]
+            for edge in range(edges.shape[1]):
+                count += value > edges[feature, edge]
+            bins[row, feature] = count
+    return bins
+
+
+@kernel
+def best_stump(
+    bins: np.ndarray, slopes: np.ndarray, n_bins: int, ridge: float
+) -> tuple[int, int, float, float]:
+    """The feature and last low bin of the stump that gains most, and its steps below and above.
+
+    The size of a row's slope stands for its curvature, so no step is longer than one.
+    """
+    sums = np.zeros((bins.shape[1], n_bins, 2))
+    for row in range(len(bins)):
+        pull, side = abs(slopes[row]), np.uint8(slopes[row] > 0)
+        for feature in range(bins.shape[1]):
+            sums[feature, bins[row, feature], side] += pull
+    all_up, all_down = sums[0, :, 0].sum(), sums[0, :, 1].sum()
+    most, best = -1.0, (0, 0, 0.0, 0.0)
+    for feature in range(bins.shape[1]):
+        up = down = 0.0
+        for last in range(n_bins - 1):
+            up, down = up + sums[feature, last, 0], down + sums[feature, last, 1]
+            rest = all_up - up - (all_down - down)
+            low, high = (up - down) / (up + down + ridge), rest / (all_up + all_down - up - down + ridge)
+            gain = low * (up - down) + high * rest
+            if gain > most:
+                most, best = gain, (feature, last, low, high)
+    return best
