@@ -1,0 +1,179 @@
+"""Citation-kNN (Wang and Zucker, 2000)."""
+
+from itertools import product
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from scalemil.bags.block import Block
+from scalemil.bags.collection import Bags
+from scalemil.base.parameters import check_choice, check_count, seed_from
+from scalemil.base.predictor import BagClassifier
+from scalemil.base.targets import Supervision
+from scalemil.kernels.set_distances import METRICS, bag_distances
+from scalemil.kernels.set_kernels import least_squares
+from scalemil.neighbors.distances import fit_frame
+from scalemil.neighbors.search import BagNeighbors
+from scalemil.neighbors.thinning import miniature
+
+_SAMPLE_BAGS, _SAMPLE_INSTANCES = 768, 16_384
+_AUTO_METRICS = ("min", "kth", "average", "chamfer", "max")
+_AUTO_REFERENCES = (2, 4, 8, 16)
+_TIE_BREAK = 1e-6
+_ROWS_A_STEP = 1024
+
+
+class CitationKNN(BagClassifier):
+    """A vote among a bag's nearest training bags, and among the training bags that it is near to.
+
+    Wang and Zucker, "Solving the multiple-instance problem: a lazy learning approach" (2000). The
+    *references* of a query are its `n_references` nearest training bags. A training bag is a *citer* if the
+    query is strictly closer to it than its own `n_citers`-th nearest training bag. Each bag in either set
+    has one vote, times its weight. `predict_proba` gives the vote shares, and regression the voters' mean.
+
+    A tied vote goes to the class of the nearest reference among the tied classes, where the paper says
+    negative. Of equally distant bags the earlier is nearer. The paper fixes the metric and the counts; here
+    they default to whatever has the least leave-one-out squared error on up to 768 training bags.
+
+    Fitting searches for every training bag's neighbours. The model holds all training instances.
+
+    An instance's score for a class is how much nearer it is to an instance of that class's bags than to
+    one of the other bags, among the same sample of training bags.
+
+    Parameters
+    ----------
+    n_references : ``"auto"`` is one of 2, 4, 8 and 16.
+    n_citers : ``"auto"`` is two more than `n_references`, as in the paper. 0 gives plain kNN.
+    metric, rank : as in `pairwise_bag_distances`, or ``"auto"``.
+    method, recall : as in `BagNeighbors`. The recall applies to references and to citers.
+    scale : standardise features.
+
+    Attributes
+    ----------
+    metric_, n_references_, n_citers_ : the choices made.
+    neighbors_ : the fitted `BagNeighbors`, with its ``method_`` and ``recall_``.
+
+    Examples
+    --------
+    >>> from scalemil import make_bags
+    >>> bags = make_bags(300, n_features=8, noise=0)
+    >>> CitationKNN().fit(bags[:200]).score(bags[200:]) > 0.7
+    True
+    """
+
+    _tasks = ("classification", "multilabel", "regression")
+
+    def __init__(
+        self,
+        n_references: int | str = "auto",
+        n_citers: int | str = "auto",
+        *,
+        metric: str = "auto",
+        rank: int = 2,
+        method: str = "auto",
+        recall: float = 0.99,
+        scale: bool = True,
+        class_weight: Any = None,
+        pos_label: Any = None,
+        task: str = "classification",
+        random_state: Any = 0,
+    ) -> None:
+        self.n_references = n_references
+        self.n_citers = n_citers
+        self.metric = metric
+        self.rank = rank
+        self.method = method
+        self.recall = recall
+        self.scale = scale
+        self.class_weight = class_weight
+        self.pos_label = pos_label
+        self.task = task
+        self.random_state = random_state
+
+    def _fit(self, bags: Bags, supervision: Supervision) -> None:
+        check_count("n_references", self.n_references, also=["auto"])
+        check_count("n_citers", self.n_citers, least=0, also=["auto"])
+        check_choice("metric", self.metric, ["auto", *METRICS])
+        check_count("rank", self.rank)
+        seed, self.targets_, self.weights_ = (
+            seed_from(self.random_state),
+            supervision.targets,
+            supervision.weights,
+        )
+        if self.weights_ is not None and not self.weights_.all():
+            kept = self.weights_ > 0
+            bags, self.targets_, self.weights_ = bags[kept], self.targets_[kept], self.weights_[kept]
+
+        self.scaler_, _ = fit_frame(bags, self.scale, seed)
+        classes = self.targets_ if supervision.task.kind == "classification" else None
+        sample = miniature(bags, self.scaler_, _SAMPLE_BAGS, _SAMPLE_INSTANCES, seed, classes)
+        outputs = supervision.task.outputs(self.targets_[sample.positions])
+        self.sample_values_, self.sample_offsets_, self.sample_signs_ = (
+            sample.values,
+            sample.offsets,
+            outputs > 0,
+        )
+        self.metric_, self.n_references_, self.n_citers_ = self._choose(sample, outputs)
+
+        shared = {name: getattr(self, name) for name in ("method", "recall", "rank", "scale", "random_state")}
+        k = max(self.n_references_, self.n_citers_)
+        self.neighbors_ = BagNeighbors(k, metric=self.metric_, **shared).fit(bags)
+        if self.n_citers_ >= len(bags):
+            self.neighbors_.set_radii(np.full(len(bags), np.inf, np.float32))
+        elif self.n_citers_:
+            self.neighbors_.set_radii(self.neighbors_.kneighbors(None, self.n_citers_)[0][:, -1].copy())
+
+    def _choose(self, sample: Block, outputs: np.ndarray) -> tuple[str, int, int]:
+        metrics = _AUTO_METRICS if self.metric == "auto" else (self.metric,)
+        counts: Any = _AUTO_REFERENCES if self.n_references == "auto" else (self.n_references,)
+        choices = [
+            (m, int(r), int(r + 2 if self.n_citers == "auto" else self.n_citers))
+            for m, r in product(metrics, counts)
+        ]
+        if len(choices) == 1:
+            return choices[0]
+        codes, sides = (
+            np.array([METRICS.index(name) for name in metrics]),
+            2 * (sample.values, sample.offsets),
+        )
+        distances = bag_distances(*sides, codes, int(self.rank)) + np.diag(np.full(len(sample), np.inf))
+        ranks = np.argsort(np.argsort(distances, kind="stable"))
+        weights = np.ones(len(sample)) if self.weights_ is None else self.weights_[sample.positions]
+
+        def error(choice: tuple[str, int, int]) -> float:
+            own = ranks[metrics.index(choice[0])]
+            votes = ((own < choice[1]) | (choice[2] > own.T)) * weights
+            np.fill_diagonal(votes, 0)
+            # An imagined abstention keeps a vote among few from being judged by its overconfidence alone.
+            means = votes @ outputs / (votes.sum(axis=1, keepdims=True) + weights.mean())
+            return weights @ np.square(means - outputs).sum(axis=1)
+
+        return min(choices, key=error)
+
+    def _bag_scores(self, bags: Bags) -> np.ndarray:
+        found = self.neighbors_.search(bags, self.n_references_, reverse=self.n_citers_ > 0)
+        shape, k = (len(bags), len(self.targets_)), found.neighbors.shape[1]
+        shares = np.tile(1 + _TIE_BREAK * 0.5 ** np.arange(k), len(bags))
+        references = sparse.csr_array(
+            (shares, (np.repeat(found.positions, k), found.neighbors.ravel())), shape
+        )
+        citers = sparse.csr_array((np.ones(found.reached.shape[1]), tuple(found.reached)), shape)
+        votes = references.maximum(citers)
+        if self.weights_ is not None:
+            votes.data *= self.weights_[votes.indices]
+        return votes @ self.task_.outputs(self.targets_) / votes.sum(axis=1)[:, None]
+
+    def _log_odds(self, scores: np.ndarray) -> np.ndarray:
+        return 2 * np.arctanh(np.clip(scores, -1 + 1e-9, 1 - 1e-9))
+
+    def _instance_scores(self, block: Block) -> np.ndarray:
+        scores = np.zeros((len(block.values), self.task_.n_outputs))
+        for at in range(0, len(scores), _ROWS_A_STEP):
+            points = self.scaler_(block.values[at : at + _ROWS_A_STEP])
+            distances = np.sqrt(least_squares(self.sample_values_, self.sample_offsets_, points))
+            for output, inside in enumerate(self.sample_signs_.T):
+                if inside.any() and not inside.all():
+                    margins = distances[~inside].min(axis=0) - distances[inside].min(axis=0)
+                    scores[at : at + _ROWS_A_STEP, output] = margins
+        return scores

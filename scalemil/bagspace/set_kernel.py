@@ -1,0 +1,161 @@
+"""The kernel between bags that MI-Kernel, miGraph and MIGraph share, and its Gram matrices."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from scalemil.bags.block import Block
+from scalemil.bags.collection import Bags, as_bags
+from scalemil.base.parameters import check_choice, check_positive
+from scalemil.base.scaling import Scaler, affordable_sample
+from scalemil.engine.pairs import pair_matrix, plan_side
+from scalemil.engine.sampling import sample_instances
+from scalemil.io.models import Saveable
+from scalemil.kernels.bag_graphs import END_FEATURES, edge_codes, link_counts
+from scalemil.kernels.set_kernels import kernel_sums, self_kernels
+from scalemil.neighbors.distances import check_same_features, fit_frame
+from scalemil.neighbors.thinning import evenly_spaced
+
+KINDS = ("mi-kernel", "miGraph", "MIGraph")
+#: The size past which a bag's edges, and in a feature map all its pairs of instances, are sampled.
+MOST_PEERS = 1024
+_EVERY_PEER = 2**31
+_EDGE_SHARE = 0.25
+_SUMS_A_STEP = 2**20
+
+
+@dataclass(frozen=True)
+class Weighted:
+    """Scaled bags, ready for the kernel.
+
+    `weights` sum to one in each bag. `factors` (gammas, bags) scale a bag's sum of instance kernels.
+    `edges` (bags, features) has no columns unless the kind is MIGraph.
+    """
+
+    values: np.ndarray
+    offsets: np.ndarray
+    positions: np.ndarray
+    weights: np.ndarray
+    factors: np.ndarray
+    edges: np.ndarray
+
+    def sums(self, points: np.ndarray, gammas: np.ndarray) -> np.ndarray:
+        """The kernel of each bag with each single point: (gammas, bags, points)."""
+        sums = kernel_sums(self.values, self.offsets, self.weights, points, gammas)
+        sums *= self.factors[:, :, None]
+        return sums
+
+
+@dataclass(frozen=True)
+class SetKernel(Saveable):
+    """A kernel for each of `gammas`, on the instances that `scaler` gives. `sampled` bounds the work in a bag."""
+
+    kind: str
+    scaler: Scaler
+    gammas: np.ndarray
+    sampled: bool = False
+
+    @property
+    def n_edge_features(self) -> int:
+        return END_FEATURES**2 * (self.kind == "MIGraph")
+
+    def prepare(self, block: Block) -> Weighted:
+        return self.weigh(Block(self.scaler(block.values), block.offsets, block.positions))
+
+    def weigh(self, block: Block) -> Weighted:
+        """`prepare` for a block that is already scaled."""
+        points, offsets, peers = block.values, block.offsets, MOST_PEERS if self.sampled else _EVERY_PEER
+        weights = (
+            1 / link_counts(points, offsets, peers)
+            if self.kind == "miGraph"
+            else np.ones(len(points), np.float32)
+        )
+        weights /= np.repeat(np.add.reduceat(weights, offsets[:-1]), block.sizes)
+        squares = self._own_kernels(block, weights, peers)
+        edges = np.zeros((len(block), 0), np.float32)
+        if self.n_edge_features:
+            edges = edge_codes(points, offsets, MOST_PEERS, np.zeros((self.n_edge_features, 0), np.float32))[
+                0
+            ]
+            edges, squares = edges * _edge_factors(edges), squares / (1 - _EDGE_SHARE)
+        return Weighted(points, offsets, block.positions, weights, (squares**-0.5).astype(np.float32), edges)
+
+    def _own_kernels(self, block: Block, weights: np.ndarray, peers: int) -> np.ndarray:
+        if block.sizes.max() <= peers:
+            return self_kernels(block.values, block.offsets, weights, self.gammas)
+        rows, offsets = evenly_spaced(block.offsets, peers)
+        some = weights[rows] / np.repeat(np.add.reduceat(weights[rows], offsets[:-1]), np.diff(offsets))
+        # Pairs of an instance with itself are a larger share of a sample than of its bag.
+        alone, sampled_alone = (
+            np.add.reduceat(weights**2, block.offsets[:-1]),
+            np.add.reduceat(some**2, offsets[:-1]),
+        )
+        between = self_kernels(block.values[rows], offsets, some, self.gammas) - sampled_alone
+        return alone + np.maximum(between, 0) * (1 - alone) / np.maximum(1 - sampled_alone, 1e-9)
+
+    def edge_credits(self, bags: Weighted, coef: np.ndarray) -> np.ndarray:
+        """``bags.edges @ coef``, shared out among each bag's instances."""
+        codes, credits = edge_codes(bags.values, bags.offsets, MOST_PEERS, np.ascontiguousarray(coef))
+        return credits * np.repeat(_edge_factors(codes), np.diff(bags.offsets), axis=0)
+
+    def between(self, bags: Weighted, others: Weighted) -> np.ndarray:
+        """A (gammas, bags, others) array."""
+        gram = np.zeros((len(self.gammas), len(bags.positions), len(others.positions)), np.float32)
+        owners = np.repeat(np.arange(gram.shape[2]), np.diff(others.offsets))
+        step = max(512, _SUMS_A_STEP // gram[..., 0].size)
+        for at in range(0, len(owners), step):
+            sums = bags.sums(others.values[at : at + step], self.gammas)
+            sums *= others.weights[at : at + step]
+            present, starts = np.unique(owners[at : at + step], return_index=True)
+            gram[:, :, present[0] : present[-1] + 1] += np.add.reduceat(sums, starts, axis=2)
+        return gram * others.factors[:, None] + bags.edges @ others.edges.T
+
+    def gram(self, bags: Bags, others: Bags | None, instead: str) -> np.ndarray:
+        """The matrix for the first of `gammas`. With no `others`, that of `bags` with themselves."""
+        sides = [side and plan_side(side).map(self.prepare) for side in (bags, others)]
+        return pair_matrix(sides[0], sides[1], self.between, title="Computing kernels", instead=instead)[0]  # type: ignore[arg-type]
+
+
+def _edge_factors(codes: np.ndarray) -> np.ndarray:
+    return np.float32(_EDGE_SHARE**0.5) / np.maximum(np.linalg.norm(codes, axis=1, keepdims=True), 1e-30)
+
+
+def mean_square(points: np.ndarray) -> float:
+    """The mean squared distance between two of `points`, or 1 if they are all alike."""
+    return 2 * float(points.var(axis=0, dtype=np.float64).sum()) or 1.0
+
+
+def pairwise_bag_kernels(
+    a: Any, b: Any = None, kind: str = "mi-kernel", *, gamma: float | None = None, scale: bool = False
+) -> np.ndarray:
+    """The float32 Gram matrix between the bags of `a` and those of `b`, or of `a` itself.
+
+    It suits any learner that takes a precomputed kernel: give the training bags as `b` when predicting. Bags
+    are read a block at a time, so only the result has to fit in memory.
+
+    Parameters
+    ----------
+    kind : ``"mi-kernel"``, ``"miGraph"`` or ``"MIGraph"``, as `MIKernel` and `MIGraph` define them.
+    gamma : of the instance kernel ``exp(-gamma |x - z|²)``. Default: one over the mean squared distance
+        between instances of `b`.
+    scale : standardise features as they vary in `b`. Otherwise `gamma` is in the data's own units.
+
+    Examples
+    --------
+    >>> pairwise_bag_kernels([[[0.0]], [[1.0]]], gamma=np.log(2)).round(4).tolist()
+    [[1.0, 0.5], [0.5, 1.0]]
+    """
+    check_choice("kind", kind, KINDS)
+    check_positive("gamma", gamma, also=[None])
+    bags = as_bags(a)
+    others = bags if b is None else as_bags(b)
+    check_same_features(bags, others)
+    scaler, unit = fit_frame(others, scale, seed=0)
+    rate = (
+        gamma * unit**2
+        if gamma
+        else 1 / mean_square(scaler(sample_instances(others, affordable_sample(4096, others.n_features), 0)))
+    )
+    instead = "train MIKernel or MIGraph with method='approximate'"
+    return SetKernel(kind, scaler, np.array([rate])).gram(bags, None if b is None else others, instead)
