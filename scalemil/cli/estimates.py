@@ -14,8 +14,7 @@ import numpy as np
 import scalemil as sm
 from scalemil.bags.collection import Bags
 from scalemil.bags.columns import is_missing
-from scalemil.cli.commands import encode, generate, predict
-from scalemil.cli.estimators import build
+from scalemil.cli.commands import encode, generate, predict, train
 from scalemil.cli.inputs import open_data
 from scalemil.cli.printing import show, table
 from scalemil.embedded.classifier import EmbeddedClassifier
@@ -32,6 +31,13 @@ from scalemil.linear.solver import working_bytes
 _EMBEDDED_TRIAL_BAGS, _TRIAL_BAGS = 16_384, 256
 _TRIAL_BYTES = 128 * 2**20
 _MOST_CLASSES = 100
+_EXPORTERS = {
+    ".parquet": "write_parquet",
+    ".pq": "write_parquet",
+    ".csv": "write_csv",
+    ".csv.gz": "write_csv",
+    ".arff": "write_arff",
+}
 # Positions, costs, targets and the like, which the driver holds while it plans a pass.
 _PLANNING_BYTES_A_BAG = 48
 
@@ -73,7 +79,15 @@ def _trial_bags(bags: Bags, most: int) -> Bags:
 
 
 def _convert(args: Namespace, bags: Bags) -> Estimate:
-    return Estimate(1, _stored_bytes(bags))
+    name = args.destination.lower().rstrip("/")
+    suffix = next(filter(name.endswith, _EXPORTERS), None) if args.command == "convert" else None
+    if suffix is None:
+        return Estimate(1, _stored_bytes(bags))
+    trial = _trial_bags(bags, _TRIAL_BAGS)
+    with tempfile.TemporaryDirectory() as folder:
+        getattr(sm, _EXPORTERS[suffix])(trial, Path(folder, f"trial{suffix}"))
+        size = sum(file.stat().st_size for file in Path(folder).rglob("*") if file.is_file())
+    return Estimate(1, size * bags.n_instances / trial.n_instances)
 
 
 def _encode(args: Namespace, bags: Bags) -> Estimate:
@@ -84,7 +98,7 @@ def _encode(args: Namespace, bags: Bags) -> Estimate:
 
 
 def _train(args: Namespace, bags: Bags) -> Estimate:
-    model = build(args, [args.model])[args.model]
+    model = train.prepare(args)
     embedded = isinstance(model, EmbeddedClassifier) and model.classifier is None
     trial = _trial_bags(bags, _EMBEDDED_TRIAL_BAGS if embedded else _TRIAL_BAGS)
     used, figures = _measure_fit(model, trial)
@@ -123,6 +137,8 @@ def _predict(args: Namespace, bags: Bags) -> Estimate:
 
 
 def dry_run(args: Namespace) -> None:
+    if args.command == "train":
+        train.prepare(args)
     bags = generate.make(args) if args.command == "generate" else open_data(args)
     held, cluster = budget.used(), executor.active_client() is not None
     estimate = {"encode": _encode, "train": _train, "predict": _predict}.get(args.command, _convert)(

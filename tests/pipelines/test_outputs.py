@@ -27,6 +27,7 @@ def data(cli):
     [
         "generate out --bags 500",
         "convert data.zarr out",
+        "convert data.zarr out.csv",
         "encode data.zarr --set n_components=4 --out out",
         "train data.zarr --set n_components=4 --out out",
         "predict model.smil data.zarr --out out",

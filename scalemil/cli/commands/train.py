@@ -2,11 +2,13 @@
 
 import time
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
 import scalemil as sm
 from scalemil.base.registry import MODELS
 from scalemil.cli.estimators import add_settings, build
 from scalemil.cli.inputs import add_data, open_data
+from scalemil.cli.instance_labels import add_learning_option, fit_options
 from scalemil.cli.printing import show
 
 
@@ -15,15 +17,24 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--model", default="mifv", help=f"{', '.join(MODELS)} (default: mifv)")
     parser.add_argument("--out", required=True, metavar="FILE", help="the model file to write")
     add_settings(parser)
+    add_learning_option(parser)
+
+
+def prepare(args: Namespace) -> Any:
+    """The model to fit. If it learns from unlabelled bags, DATA will be read with them."""
+    model = build(args, [args.model])[args.model]
+    if getattr(model, "_takes_unlabelled", False):
+        args.unlabelled = args.unlabelled or "keep"
+    return model
 
 
 def run(args: Namespace) -> None:
     from scalemil.io.outputs import check_writable
 
-    model = build(args, [args.model])[args.model]
+    model = prepare(args)
     check_writable(args.out, args.overwrite)
     bags, start = open_data(args), time.perf_counter()
-    sm.save_model(model.fit(bags), args.out, overwrite=args.overwrite)
+    sm.save_model(model.fit(bags, **fit_options(args, model, bags)), args.out, overwrite=args.overwrite)
     seconds = time.perf_counter() - start
     result = {"model": args.model, "bags": len(bags), "seconds": seconds, "out": args.out}
     show(args, result, f"Trained {args.model} on {len(bags):,} bags in {seconds:.1f} s and saved {args.out}")
