@@ -6,11 +6,14 @@ python -m benchmarks.vision [speed] [accuracy] [discovery] [tracking]
 import tempfile
 from collections.abc import Callable
 from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 import pywt
+from distributed import Client, LocalCluster
 from PIL import Image
 from skimage import color, feature, filters, measure, segmentation
 from sklearn.cluster import KMeans
@@ -28,7 +31,7 @@ SIZE = (256, 192)
 LEARNERS = {
     "pooling": partial(sm.PoolingClassifier, ["mean", "max"]),
     "mifv": sm.MIFV,
-    "miles": sm.MILES,
+    "mivlad": sm.MIVLAD,
     "misvm": partial(sm.MISVM, cv=None),
     "mmdl": lambda: make_pipeline(vision.MMDLEncoder(), sm.LinearClassifier()),
 }
@@ -94,28 +97,31 @@ def plain_rate(name: str, paths: list[Path]) -> float:
         return len(paths) / timed(lambda: [PLAIN_LOOPS[name](Image.open(path)) for path in paths], 2)[0]
 
 
+def compare_rates(targets: Targets, name: str, paths: list[Path], cluster: LocalCluster) -> None:
+    our_rate(name, paths[:2], 1)
+    # About half a second of work.
+    paths = list(islice(cycle(paths), max(len(paths), int(our_rate(name, paths[:16], 1) / 2))))
+    one, threads, plain = our_rate(name, paths, 1), our_rate(name, paths, CORES), plain_rate(name, paths[:32])
+    with Client(cluster):
+        processes = our_rate(name, paths, CORES)
+    if name in ("row", "sb", "sbn"):
+        targets.at_least(f"{name}: images a second a core", one, min(500, plain), f"decoding {plain:.0f}/s")
+    else:
+        targets.at_least(f"{name}: against a plain loop", one / plain, 1, f"{one:.0f}/s, loop {plain:.0f}/s")
+    detail = f"threads {threads:.0f}/s, processes {processes:.0f}/s"
+    targets.report(f"{name}: {CORES} workers against one", max(threads, processes) / one, detail)
+
+
 def speed(targets: Targets, scale: float) -> None:
     """From JPEG files to bags."""
-    with tempfile.TemporaryDirectory() as folder:
-        vision.make_scenes(max(32, int(256 * scale)), size=SIZE).save(Path(folder, "scenes"))
-        paths = sorted(Path(folder).rglob("*.jpg"))
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        LocalCluster(n_workers=CORES, threads_per_worker=1, **local) as cluster,
+    ):
+        vision.make_scenes(max(32, int(96 * scale)), size=SIZE).save(Path(folder, "scenes"))
         for name in vision.GENERATORS:
-            many = paths * 8 if our_rate(name, paths[:8], 1) > 600 else paths[: max(32, len(paths) // 2)]
-            one, every, plain = (
-                our_rate(name, many, 1),
-                our_rate(name, many, CORES),
-                plain_rate(name, paths[:32]),
-            )
-            if name in ("row", "sb", "sbn"):
-                targets.at_least(
-                    f"{name}: images a second a core", one, min(500, plain), f"decoding {plain:.0f}/s"
-                )
-            else:
-                targets.report(
-                    f"{name}: a core, against a plain loop", one / plain, f"{one:.0f}/s, {plain:.0f}/s"
-                )
-                targets.at_least(f"{name}: {CORES} workers, against a plain loop", every / plain, 1)
-            targets.report(f"{name}: {CORES} workers against one", every / one, f"{every:.0f}/s")
+            compare_rates(targets, name, sorted(Path(folder).rglob("*.jpg")), cluster)
 
 
 def accuracy(targets: Targets, scale: float) -> None:
@@ -131,24 +137,27 @@ def accuracy(targets: Targets, scale: float) -> None:
             print(f"{name:<13}", *(f"{auc:8.2f}" for auc in aucs), flush=True)
 
 
+def finding(model: Any, bags: sm.Bags, truth: list[np.ndarray], n: int) -> list[float]:
+    """As on PASCAL VOC: CorLoc on the `n` training images, and average precision on the rest."""
+    training = bags[:n]
+    model.fit(training)
+    corlocs = [
+        vision.corloc(vision.locate(model, training, whole=whole), truth[:n]) for whole in (None, training)
+    ]
+    return [*corlocs, vision.average_precision(vision.locate(model, bags[n:], whole=training), truth[n:])]
+
+
 def discovery(targets: Targets, scale: float) -> None:
-    """CorLoc on the training images, and average precision on new ones, as on PASCAL VOC."""
     n, results = max(40, int(100 * scale) * 2), []
-    print("\nCorLoc and AP", *(f"{name:>12}" for name in FINDERS))
+    print("\nCorLoc of key instances, CorLoc with `whole`, AP with `whole`:", ", ".join(FINDERS))
     for seed, target in enumerate([*OBJECTS, *range(10)]):
         scenes = vision.make_scenes(n + n // 2, target, random_state=seed)
         bags = vision.image_bags(scenes.images, "proposals", labels=scenes.labels)
-        models = [make().fit(bags[:n]) for make in FINDERS.values()]
-        corlocs = [vision.corloc(vision.locate(model, bags[:n]), scenes.boxes[:n]) for model in models]
-        precisions = [
-            vision.average_precision(vision.locate(model, bags[n:]), scenes.boxes[n:]) for model in models
-        ]
-        results.append([corlocs, precisions])
-        print(
-            f"{target!s:<13}", *(f"{a:7.2f} {b:.2f}" for a, b in zip(*results[-1], strict=True)), flush=True
-        )
-    for name, corloc, precision in zip(FINDERS, *np.mean(results, axis=0), strict=True):
-        targets.at_least(f"{name}: mean CorLoc of {len(results)} targets", corloc, 0.8, f"AP {precision:.3f}")
+        results.append([finding(make(), bags, scenes.boxes, n) for make in FINDERS.values()])
+        print(f"{target!s:<8}", *("{:8.2f} {:.2f} {:.2f}".format(*row) for row in results[-1]), flush=True)
+    for name, (keys, whole, precision) in zip(FINDERS, np.mean(results, axis=0), strict=True):
+        detail = f"key instances alone {keys:.3f}, AP {precision:.3f}"
+        targets.at_least(f"{name}: mean CorLoc of {len(results)} targets", whole, 0.8, detail)
 
 
 def tracking(targets: Targets, scale: float) -> None:

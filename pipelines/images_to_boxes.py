@@ -32,11 +32,13 @@ def run(images: Path, out: Path) -> None:
     # Workers decode the images and propose regions. The bags stream into the store.
     bags = vision.image_bags(images, vision.RegionProposals(), out=out / "bags.zarr")
     held_out = np.random.default_rng(0).permutation(len(bags)) % 5 == 0
-    model = sm.MultiFoldMIL().fit(bags[~held_out])
+    training = bags[~held_out]
+    model = sm.MultiFoldMIL().fit(training)
     sm.save_model(model, out / "model.smil")
     print(f"Accuracy on held-out images: {model.score(bags[held_out]):.3f}")
 
-    found = vision.locate(model, bags)
+    # `whole` grows a telling part, such as the coffee in a cup, to the outline that recurs around it.
+    found = vision.locate(model, bags, whole=training)
     table = vision.detection_table(found, bags.ids).append_column("prediction", pa.array(model.predict(bags)))
     pq.write_table(table, out / "boxes.parquet")
     truth = vision.read_boxes(images / "boxes.csv", bags.ids) if (images / "boxes.csv").exists() else None
@@ -46,7 +48,9 @@ def run(images: Path, out: Path) -> None:
     # The first held-out images of the class that holds the object, or of any class if there are several.
     sought = model.classes_ if model.positive_ is None else model.classes_[[model.positive_]]
     shown = np.flatnonzero(held_out & np.isin(bags.labels, sought))[:8]
-    drawn = vision.overlays(model, bags[shown], truth=truth and [truth[at] for at in shown], side=200)
+    drawn = vision.overlays(
+        model, bags[shown], whole=training, truth=truth and [truth[at] for at in shown], side=200
+    )
     contact_sheet([picture for _, picture in drawn]).save(out / "boxes.png")
 
 

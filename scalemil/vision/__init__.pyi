@@ -4,6 +4,7 @@ from .blobs import SBN as SBN
 from .blobworld import Blobworld as Blobworld
 from .box_tables import detection_table as detection_table
 from .box_tables import read_boxes as read_boxes
+from .boxes import box_iou as box_iou
 from .converting import image_bags as image_bags
 from .descriptors import LBP as LBP
 from .descriptors import SIFT as SIFT
@@ -12,7 +13,6 @@ from .generator import BagGenerator as BagGenerator
 from .generator import Instances as Instances
 from .localization import Detections as Detections
 from .localization import average_precision as average_precision
-from .localization import box_iou as box_iou
 from .localization import corloc as corloc
 from .localization import locate as locate
 from .low_rank import LowRankDiscovery as LowRankDiscovery

@@ -9,7 +9,8 @@ from functools import lru_cache
 import numpy as np
 
 from scalemil.base.parameters import check_count
-from scalemil.vision.generator import BagGenerator, Instances, grid_boxes
+from scalemil.vision.boxes import grid_boxes
+from scalemil.vision.generator import BagGenerator, Instances
 from scalemil.vision.reading import Size
 
 

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from scalemil.errors import InputError
-from scalemil.io.readers.joining import SideTable
 from scalemil.io.readers.options import Options
 from scalemil.io.readers.roles import Names
 from scalemil.io.results import as_arrow
+from scalemil.vision.catalog import table_of_images
 from scalemil.vision.localization import Detections
 
 _CORNERS = ["x0", "y0", "x1", "y1"]
@@ -33,7 +33,7 @@ def read_boxes(table: Any, ids: Sequence[str] | np.ndarray) -> list[np.ndarray]:
 
     Rows about other images are ignored.
     """
-    side = SideTable(table, pa.array(list(ids), pa.large_string()), Options(), "--truth")
+    side = table_of_images(table, list(ids), Options(), "--truth")
     if not set(_CORNERS) <= set(side.table.column_names):
         raise InputError(f"{side.origin} needs a header with the columns {', '.join(_CORNERS)}.")
     key = side.key(Names([name for name in side.table.column_names if name not in _CORNERS], side.origin))

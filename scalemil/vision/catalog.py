@@ -95,25 +95,25 @@ def _folder_labels(catalog: Catalog, loose_allowed: bool = False) -> np.ndarray 
     )
 
 
-def _spellings(ids: list[str]) -> list[Any]:
-    """The ways in which a table may name the images: by path or file name, with or without the suffix."""
+def table_of_images(data: Any, ids: list[str], options: Options, option: str) -> SideTable:
+    """A table that names images by path or file name, with or without the suffix. Its `ids` follow suit."""
     names = [os.path.basename(name) for name in ids]
-    spellings = [ids, names, *([os.path.splitext(name)[0] for name in some] for some in (ids, names))]
-    return [pa.array(some, pa.large_string()) for some in spellings if len(set(some)) == len(ids)]
+    ways = [ids, names, *([os.path.splitext(name)[0] for name in some] for some in (ids, names))]
+    spellings = [
+        pa.array(some, pa.large_string()) for some in ways if some is ids or len(set(some)) == len(ids)
+    ]
+    side = SideTable(data, pa.concat_arrays(spellings), options, option)
+    flat = [column for column in side.table.columns if not pa.types.is_nested(column.type)]
+    cells = [column.cast(pa.large_string()).combine_chunks() for column in flat]
+    side.ids = max(
+        spellings, key=lambda some: max((pc.is_in(some, column).true_count for column in cells), default=0)
+    )
+    return side
 
 
 def _joined(catalog: Catalog, options: Options) -> Catalog:
     ids = [str(name) for name in (range(len(catalog.images)) if catalog.ids is None else catalog.ids)]
-    spellings = _spellings(ids)
-    table = SideTable(options.labels, pa.concat_arrays(spellings), options, "--labels").table
-    cells = [
-        column.cast(pa.large_string()).combine_chunks()
-        for column in table.columns
-        if not pa.types.is_nested(column.type)
-    ]
-    best = max(
-        spellings, key=lambda names: max((pc.is_in(names, column).true_count for column in cells), default=0)
-    )
+    best = table_of_images(options.labels, ids, options, "--labels").ids
     source = PackedSource(np.zeros((len(ids), 1)), np.ones(len(ids)))
     source.ids, source.name = as_ids(best.to_pylist(), len(ids)), str(catalog.folder or "the list of images")
     join_labels(source, options)

@@ -22,7 +22,7 @@ from scalemil.vision.generator import BagGenerator, Instances
 from scalemil.vision.reading import ImageError, is_path
 from scalemil.vision.recipes import as_generator, feature_names, recipe_of
 
-_MOST_IMAGES_A_TASK = 64
+_MOST_IMAGES_A_TASK = 128
 _WORK_BYTES = 32 * 2**20
 
 

@@ -5,12 +5,15 @@ import numpy as np
 
 from scalemil.base.parameters import check_count
 from scalemil.kernels.image_windows import count_patterns
-from scalemil.vision.generator import BagGenerator, Instances, grid_boxes
+from scalemil.vision.boxes import grid_boxes
+from scalemil.vision.generator import BagGenerator, Instances
 
 # The 58 patterns that change between 0 and 1 at most twice around the circle.
 _UNIFORM = [code for code in range(256) if (code ^ (code >> 1 | (code & 1) << 7)).bit_count() <= 2]
 # A SIFT descriptor covers 4 cells of 3σ, and OpenCV's size of a keypoint is 2σ.
 _SIFT_REACH = 3
+# Weak keypoints cost time and are seldom kept, so OpenCV's usual threshold is only the second try.
+_SIFT_CONTRASTS = (0.08, 0.04)
 
 
 class LBP(BagGenerator):
@@ -69,8 +72,11 @@ class SIFT(BagGenerator):
     def _describe(self, pixels: np.ndarray) -> Instances:
         grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
         grey = cv2.normalize(grey, grey, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
-        sift = cv2.SIFT.create(min(self.n_keypoints, grey.size))
-        points, features = sift.detectAndCompute(grey, None)
+        for contrast in _SIFT_CONTRASTS:
+            sift = cv2.SIFT.create(min(self.n_keypoints, grey.size), contrastThreshold=contrast)
+            points, features = sift.detectAndCompute(grey, None)
+            if len(points) >= self.n_keypoints:
+                break
         if not points:
             middle = cv2.KeyPoint(
                 grey.shape[1] / 2, grey.shape[0] / 2, min(grey.shape) / (2 * _SIFT_REACH), 0

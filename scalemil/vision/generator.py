@@ -9,6 +9,7 @@ from scalemil.bags.collection import Bags
 from scalemil.base.estimator import Estimator
 from scalemil.base.parameters import check_count
 from scalemil.engine import budget
+from scalemil.vision.boxes import scaled_boxes
 from scalemil.vision.reading import Size, read_resized
 
 # Smaller images are enlarged, so that every cell and window holds some pixels.
@@ -84,20 +85,3 @@ def fitted_size(width: int, height: int, max_side: int) -> Size:
     factor = min(1, max_side / max(width, height))
     factor = max(factor, min(LEAST_SIDE / min(width, height), max_side / max(width, height)))
     return max(LEAST_SIDE, round(width * factor)), max(LEAST_SIDE, round(height * factor))
-
-
-def scaled_boxes(boxes: np.ndarray, before: Any, after: Any) -> np.ndarray:
-    """Boxes in an image of size `before` as whole pixels, at least one, in an image of size `after`."""
-    limit = np.array(after)
-    corners = np.rint(boxes.reshape(-1, 2, 2) * (limit / before)).astype(np.int32)
-    corners[:, 0] = np.minimum(np.maximum(corners[:, 0], 0), limit - 1)
-    corners[:, 1] = np.minimum(np.maximum(corners[:, 1], corners[:, 0] + 1), limit)
-    return corners.reshape(-1, 4)
-
-
-def grid_boxes(xs: np.ndarray, ys: np.ndarray, width: float, height: float) -> np.ndarray:
-    """Boxes of one size with their top left corners on a grid, row by row."""
-    boxes = np.empty((len(ys), len(xs), 4))
-    boxes[..., 0], boxes[..., 1] = xs, ys[:, None]
-    boxes[..., 2], boxes[..., 3] = xs + width, ys[:, None] + height
-    return boxes.reshape(-1, 4)

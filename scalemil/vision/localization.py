@@ -9,8 +9,11 @@ import numpy as np
 from scalemil.bags.collection import Bags
 from scalemil.base.parameters import check_count, check_positive
 from scalemil.errors import InputError
+from scalemil.vision.boxes import box_iou
+from scalemil.vision.extents import learn_extent, whole_of
 
 _OVERLAP = 0.3
+_MOST_IMAGES = 1000
 
 
 @dataclass(frozen=True)
@@ -32,27 +35,6 @@ class Detections:
         return self.boxes[self.images == image]
 
 
-def box_iou(a: Any, b: Any) -> np.ndarray:
-    """Intersection over union of each box of `a` with each of `b`.
-
-    >>> box_iou([0, 0, 2, 2], [[1, 0, 3, 2], [0, 0, 2, 1]]).round(2).tolist()
-    [[0.33, 0.5]]
-    """
-    a, b = np.reshape(a, (-1, 1, 4)).astype(float), np.reshape(b, (1, -1, 4)).astype(float)
-    shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(axis=2)
-    areas = (a[..., 2:] - a[..., :2]).prod(axis=2) + (b[..., 2:] - b[..., :2]).prod(axis=2)
-    return shared / np.maximum(areas - shared, 1e-12)
-
-
-def best_apart(boxes: np.ndarray, scores: np.ndarray, k: int, overlap: float = _OVERLAP) -> list[int]:
-    """Non-maximum suppression: the `k` best boxes that overlap no better one by more than `overlap`."""
-    left, kept = np.argsort(-scores, kind="stable"), []
-    while len(left) and len(kept) < k:
-        kept.append(int(left[0]))
-        left = left[1:][box_iou(boxes[left[0]], boxes[left[1:]])[0] <= overlap] if k > 1 else left
-    return kept
-
-
 def scored_boxes(
     model: Any, bags: Bags, label: Any = None
 ) -> Iterator[tuple[int, np.ndarray, np.ndarray, Any]]:
@@ -67,20 +49,66 @@ def scored_boxes(
         yield from zip(block.positions.tolist(), boxes, block, names, strict=True)
 
 
-def locate(model: Any, bags: Bags, k: int = 1, label: Any = None, *, overlap: float = _OVERLAP) -> Detections:
-    """The boxes of each bag's `k` key instances, by any fitted model.
+def _extents(model: Any, bags: Bags, label: Any) -> dict[Any, Any]:
+    """For each class, `learn_extent` from the images that the model gives to it."""
+    some = bags[np.sort(np.random.default_rng(0).permutation(len(bags))[:_MOST_IMAGES])]
+    scored, predicted = (
+        sorted(scored_boxes(model, some, label), key=lambda item: item[0]),
+        model.predict(some),
+    )
+    if predicted.ndim > 1 or scored[0][3] is None:
+        raise InputError("Finding whole objects needs a model that gives each image one class.")
+    extents = {}
+    for name in {item[3] for item in scored}:
+        own = [
+            (boxes[scores.argmax()], boxes)
+            for at, boxes, scores, sought in scored
+            if predicted[at] == sought == name
+        ]
+        extents[name] = learn_extent(*zip(*own, strict=True)) if own else None
+    return extents
 
-    A box whose IoU with a better one passes `overlap` is skipped. `label` is as in ``instance_scores``. Every
-    image gets a box, whether or not the model finds the class in it: see the scores, or ``predict``.
-    """
+
+def chosen_boxes(
+    model: Any, bags: Bags, k: int, label: Any, whole: Bags | None, overlap: float = _OVERLAP
+) -> Iterator[tuple[int, np.ndarray, np.ndarray, Any, dict[int, float]]]:
+    """`scored_boxes`, and with each bag the instances that `locate` chooses, and their scores."""
     check_count("k", k)
     check_positive("overlap", overlap)
-    rows = []
+    extents = {} if whole is None else _extents(model, whole, label)
     for position, boxes, scores, name in scored_boxes(model, bags, label):
-        rows += [
-            (position, boxes[at].tolist(), scores[at], at, name)
-            for at in best_apart(boxes, scores, k, overlap)
-        ]
+        left, chosen = np.argsort(-scores, kind="stable"), {}  # type: ignore[var-annotated]
+        while len(left) and len(chosen) < k:
+            best, left = int(left[0]), left[1:]
+            at = whole_of(best, boxes, extents.get(name))
+            if not chosen or box_iou(boxes[at], boxes[list(chosen)]).max() <= overlap:
+                chosen[at] = scores[best]
+        yield position, boxes, scores, name, chosen
+
+
+def locate(
+    model: Any,
+    bags: Bags,
+    k: int = 1,
+    label: Any = None,
+    *,
+    whole: Bags | None = None,
+    overlap: float = _OVERLAP,
+) -> Detections:
+    """The boxes of each bag's `k` key instances, by any fitted model.
+
+    Every image gets a box, whether or not the model finds the class in it: see the scores, or ``predict``.
+
+    Parameters
+    ----------
+    label : the class to find, as in ``instance_scores``.
+    whole : bags of region proposals, such as the training bags. If a larger box recurs around the key
+        instance in these, the key is only a part of the object, and that box takes its place and score.
+    overlap : a box whose IoU with a better one passes this is skipped.
+    """
+    rows = []
+    for position, boxes, _, name, chosen in chosen_boxes(model, bags, k, label, whole, overlap):
+        rows += [(position, boxes[at].tolist(), score, at, name) for at, score in chosen.items()]
     return Detections(*map(np.array, zip(*sorted(rows, key=lambda row: row[0]), strict=True)))
 
 

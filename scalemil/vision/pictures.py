@@ -12,13 +12,14 @@ from PIL import Image
 from scalemil.bags.collection import Bags
 from scalemil.base.parameters import check_count
 from scalemil.errors import InputError
-from scalemil.vision.generator import Instances, scaled_boxes
-from scalemil.vision.localization import best_apart, scored_boxes
+from scalemil.vision.boxes import scaled_boxes
+from scalemil.vision.generator import Instances
+from scalemil.vision.localization import chosen_boxes
 from scalemil.vision.reading import Size, read_resized
 from scalemil.vision.recipes import as_generator
 
 _FOUND, _TRUE = (255, 220, 0), (0, 200, 255)
-_WARM, _DIMMED = np.float32([1, 0.25, 0]), 0.35
+_WARM, _DIMMED = np.float32([1, 0.25, 0]), 0.5
 _SEGMENTERS = ("blobworld", "kmeansseg", "wavseg", "jseg")
 
 
@@ -67,7 +68,7 @@ def overlay(
         low, high = np.nanmin(mask, initial=np.max(scores)), np.max(scores)
         heat = np.nan_to_num((mask - low) / (high - low or 1))[..., None] ** 2
         pixels = pixels * (_DIMMED + (1 - _DIMMED) * heat)
-        pixels += 0.35 * heat * (_WARM - pixels)
+        pixels += 0.25 * heat * (_WARM - pixels)
     canvas = np.ascontiguousarray((255 * pixels).round(), np.uint8)
     for some, colour in ((truth, _TRUE), (boxes, _FOUND)):
         for x0, y0, x1, y1 in scaled_boxes(np.asarray(some), size, shown).tolist():
@@ -106,6 +107,7 @@ def overlays(
     *,
     k: int = 1,
     label: Any = None,
+    whole: Bags | None = None,
     truth: Sequence[Any] | None = None,
     masks: bool = True,
     side: int = 480,
@@ -122,11 +124,11 @@ def overlays(
     recipe = getattr(bags.source, "attributes", {}).get("generator")
     segments = masks and recipe and recipe["name"] in _SEGMENTERS
     segment = as_generator(recipe["name"], recipe["parameters"]) if segments else None
-    for position, boxes, scores, _ in scored_boxes(model, bags, label):
+    for position, boxes, scores, _, chosen in chosen_boxes(model, bags, k, label, whole):
         instances = segment(images[position]) if segment else None
         if instances is None or not np.array_equal(instances.boxes, boxes):
             instances = Instances(bags[position], boxes)
-        found, true = boxes[best_apart(boxes, scores, k)], () if truth is None else truth[position]
+        found, true = boxes[list(chosen)], () if truth is None else truth[position]
         shaded = instances if masks else None
         yield (
             position,

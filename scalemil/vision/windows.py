@@ -12,14 +12,8 @@ from scalemil.engine import budget
 from scalemil.errors import InputError
 from scalemil.kernels.image_regions import region_histograms
 from scalemil.kernels.image_windows import CELLS, CHANNELS, describe_boxes, integrate_channels
-from scalemil.vision.generator import (
-    LEAST_SIDE,
-    BagGenerator,
-    Instances,
-    fitted_size,
-    grid_boxes,
-    scaled_boxes,
-)
+from scalemil.vision.boxes import grid_boxes, scaled_boxes
+from scalemil.vision.generator import LEAST_SIDE, BagGenerator, Instances, fitted_size
 from scalemil.vision.reading import Size, resized
 from scalemil.vision.regions import felzenszwalb, largest, merge
 

@@ -13,6 +13,7 @@ from sklearn.metrics import roc_auc_score
 
 import scalemil as sm
 from scalemil import vision
+from scalemil.bags.source import PackedSource
 from scalemil.vision.low_rank import robust_pca
 
 SCENES = vision.make_scenes(80, "cat", random_state=1)
@@ -46,6 +47,14 @@ def test_average_precision_counts_a_repeat_as_a_false_alarm():
     assert vision.average_precision(detections((0, A, 1.0), (1, A, 1.0)), [[A], []]) == 0.5
 
 
+def test_true_boxes_are_read_by_file_name(tmp_path):
+    (tmp_path / "t.csv").write_text("x0,y0,x1,y1,file\n0,0,10,10,b.png\n1,1,2,2,z.png\n20,20,30,30,b.png\n")
+    assert [some.tolist() for some in vision.read_boxes(tmp_path / "t.csv", ["x/a.png", "y/b.png"])] == [
+        [],
+        [A, B],
+    ]
+
+
 def test_robust_pca_recovers_a_low_rank_matrix():
     random = np.random.default_rng(0)
     low = random.normal(size=(60, 2)) @ random.normal(size=(2, 50))
@@ -61,6 +70,24 @@ def test_image_labels_give_boxes(root, model):
     found = vision.locate(model.fit(bags), bags)
     assert vision.corloc(found, vision.read_boxes(root / "images/boxes.csv", bags.ids)) > 0.7
     assert found.instances.tolist() == [keys[0] for keys in model.key_instances(bags)]
+
+
+def test_a_part_grows_to_the_box_that_recurs_around_it():
+    random, bags, boxes = np.random.default_rng(0), np.zeros((60, 12, 1)), []
+    bags[1::2, 0] = 1
+    for x, y in random.integers(20, 60, (60, 2)):
+        others = np.hstack([random.integers(0, 50, (10, 2)), random.integers(51, 130, (10, 2))])
+        boxes.append([[x, y, x + 10, y + 10], [x - 15, y - 5, x + 15, y + 25], *others])
+    model = sm.MISVM(cv=None).fit(bags, np.arange(60) % 2)
+
+    def chosen(boxes):
+        stored = sm.Bags(PackedSource(bags.reshape(-1, 1), [12] * 60, {"box": np.reshape(boxes, (-1, 4))}))
+        return set(vision.locate(model, stored[1::2], whole=stored).instances)
+
+    assert chosen(boxes) == {1}
+    assert chosen([[own[0], own[2], *own[2:]] for own in boxes]) == {0}
+    # What every image has, as with sliding windows, says nothing about the object.
+    assert chosen([boxes[0]] * 60) == {0}
 
 
 def test_low_rank_needs_no_negative_images(root):
@@ -97,7 +124,9 @@ def test_the_locate_command_scores_and_draws(cli, root):
     sm.open_bags(root / "bags.zarr")[::8].to_zarr("few.zarr")
     given = "locate", root / "model.smil", "few.zarr", "--truth", root / "images/boxes.csv"
     assert (
-        json.loads(cli(*given, "--out", "boxes.csv", "--overlays", "drawn", "--json"))["average_precision"]
+        json.loads(cli(*given, "--out", "boxes.csv", "--overlays", "drawn", "--whole", "--json"))[
+            "average_precision"
+        ]
         > 0.7
     )
     row = pyarrow.csv.read_csv("boxes.csv").to_pylist()[-1]

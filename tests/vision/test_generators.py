@@ -91,6 +91,15 @@ def test_local_binary_patterns():
         )
 
 
+@pytest.mark.parametrize("count", [10, 500])
+def test_sift_keeps_the_keypoints_that_opencv_keeps(count):
+    grey = cv2.normalize(SCENE[..., 1], None, 0, 255, cv2.NORM_MINMAX)
+    _, peer = cv2.SIFT.create(count).detectAndCompute(grey, None)
+    ours = vision.SIFT(count)(grey).features
+    assert len(ours) == min(count, len(peer))
+    assert (ours @ (peer / np.linalg.norm(peer, axis=1, keepdims=True)).T).max(axis=1).min() > 0.9999
+
+
 def test_sift_matches_a_turned_image():
     upright, turned = vision.SIFT()(SCENE), vision.SIFT()(np.rot90(SCENE))
     assert len(upright.features) == 40

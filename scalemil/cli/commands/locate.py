@@ -20,6 +20,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--top", type=int, default=1, metavar="K", help="boxes an image (default: 1)")
     parser.add_argument("--class", dest="sought", metavar="LABEL", help="the class to find, as in `explain`")
     parser.add_argument(
+        "--whole", action="store_true", help="grow a part to the box that recurs around it across DATA"
+    )
+    parser.add_argument(
         "--truth",
         metavar="FILE",
         help="true boxes (image, x0, y0, x1, y1): print CorLoc and average precision, not the boxes",
@@ -41,7 +44,7 @@ def run(args: Namespace) -> None:
         raise sm.InputError(f"--top must be at least 1, not {args.top}.")
     model, bags = sm.load_model(args.model), open_data(args)
     truth = vision.read_boxes(args.truth, bags.ids) if args.truth else None
-    found = vision.locate(model, bags, args.top, args.sought)
+    found = vision.locate(model, bags, args.top, args.sought, whole=bags if args.whole else None)
     if args.overlays:
         _draw(args, model, bags, truth)
     table = detection_table(found, bags.ids)
@@ -74,7 +77,7 @@ def _draw(args: Namespace, model: Any, bags: Any, truth: Any) -> None:
     # The image's own suffix stays, so that a.jpg and a.png get an overlay each.
     paths = [path_under(folder, f"{name}.png") for name in bags.ids.tolist()]
     options = {"k": args.top, "label": args.sought, "truth": truth, "masks": not args.no_masks}
-    for at, picture in overlays(model, bags, images, **options):
+    for at, picture in overlays(model, bags, images, whole=bags if args.whole else None, **options):
         paths[at].parent.mkdir(parents=True, exist_ok=True)
         with output_file(paths[at], args.overwrite) as file:
             file.write(png_bytes(picture))
