@@ -40,7 +40,8 @@ def as_labels(values: Any, n_bags: int) -> np.ndarray:
 
 
 def as_ids(values: Any, n_bags: int) -> np.ndarray:
-    ids = as_column(values, n_bags, "ids").astype(np.dtypes.StringDType())
+    ready = isinstance(values, np.ndarray) and values.dtype.kind == "T" and values.shape == (n_bags,)
+    ids = values if ready else as_column(values, n_bags, "ids").astype(np.dtypes.StringDType())
     ordered = np.sort(ids)
     repeats = ordered[1:][ordered[1:] == ordered[:-1]]
     if len(repeats):

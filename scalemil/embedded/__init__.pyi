@@ -6,3 +6,4 @@ from .bamic import BAMIC as BAMIC
 from .bartmip import BARTMIPEncoder as BARTMIPEncoder
 from .mimlsvm import MIMLSVM as MIMLSVM
 from .two_level import CountEncoder as CountEncoder, TwoLevelClassifier as TwoLevelClassifier
+from .miles import MILES as MILES, MILESEncoder as MILESEncoder
