@@ -37,7 +37,9 @@ def open_images(args: Namespace, path: str | None = None, out: str | None = None
     from scalemil.vision import image_bags
     from scalemil.vision.recipes import as_generator
 
-    options = {name: getattr(args, name, None) for name in (*_TABLE_OPTIONS, "unlabelled", "extra_labels")}
+    options: dict[str, Any] = {
+        name: getattr(args, name, None) for name in (*_TABLE_OPTIONS, "unlabelled", "extra_labels")
+    }
     if args.command in _LABELS_UNUSED:
         options |= {"unlabelled": options["unlabelled"] or "keep", "extra_labels": True}
     if out is not None:

@@ -35,8 +35,8 @@ def _bin_numbers() -> np.ndarray:
 
 def _colour_bins(lab: np.ndarray) -> np.ndarray:
     # Grey lies on a border of the grid, and must not fall to either side by rounding.
-    cells = ((lab + np.float32([0, 100.5, 100.5])) / 20).astype(np.intp)
-    return _bin_numbers().take(np.ravel_multi_index(cv2.split(cells.astype(np.int32)), _LAB_GRID, "clip"))
+    cells = ((lab + np.array([0, 100.5, 100.5], np.float32)) / 20).astype(np.int32)
+    return _bin_numbers().take(np.ravel_multi_index(cv2.split(cells), _LAB_GRID, "clip"))
 
 
 def _texture_at(dx: np.ndarray, dy: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

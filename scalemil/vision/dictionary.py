@@ -98,7 +98,7 @@ class MMDLEncoder(BagEncoder):
         budget.require(48 * size * bags.n_features, "Learning the dictionary", "use fewer features")
         with serial_blas():
             mean, factor = Scaler.from_bags(bags, seed).affine
-            self.scaler_ = Scaler(np.stack([mean, factor / np.sqrt(max(np.count_nonzero(factor), 1))]))
+            self.scaler_ = Scaler(np.stack([mean, factor / np.sqrt(np.count_nonzero(factor) or 1)]))
             codes = [self._learn(bags, holds[:, at], size, seed + at) for at in usable.tolist()]
             #: A row for each G-code: its weights on scaled instances, and then its intercept.
             self.codes_, self.code_scaler_ = np.vstack(codes).astype(np.float32), None

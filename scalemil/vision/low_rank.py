@@ -158,7 +158,7 @@ class LowRankDiscovery(BagClassifier):
         starts = seeds[np.argsort(-merits, kind="stable")[:_N_STARTS]]
         for _ in range(_START_STEPS):
             starts = _unit(blocks.reduce(_pulls, starts)).astype(np.float32)
-        basis, before = starts[None, (contrast @ blocks.gather(_closest, starts)).argmax()], None
+        basis, before = starts[None, (contrast @ blocks.gather(_closest, starts)).argmax()], np.empty(0)
         for _ in range(_STEPS):
             members = blocks.gather(_members, basis)[: len(positives)].astype(np.float64)
             if np.array_equal(members, before):

@@ -19,7 +19,7 @@ from scalemil.vision.reading import Size, read_resized
 from scalemil.vision.recipes import as_generator
 
 _FOUND, _TRUE = (255, 220, 0), (0, 200, 255)
-_WARM, _DIMMED = np.float32([1, 0.25, 0]), 0.5
+_WARM, _DIMMED = np.array([1, 0.25, 0], np.float32), 0.5
 _SEGMENTERS = ("blobworld", "kmeansseg", "wavseg", "jseg")
 
 
@@ -121,8 +121,8 @@ def overlays(
     images = image_folder(bags) if images is None else images
     if isinstance(images, str | Path):
         images = [path_under(images, name) for name in bags.ids.tolist()]
-    recipe = getattr(bags.source, "attributes", {}).get("generator")
-    segments = masks and recipe and recipe["name"] in _SEGMENTERS
+    recipe = getattr(bags.source, "attributes", {}).get("generator") or {}
+    segments = masks and recipe.get("name") in _SEGMENTERS
     segment = as_generator(recipe["name"], recipe["parameters"]) if segments else None
     for position, boxes, scores, _, chosen in chosen_boxes(model, bags, k, label, whole):
         instances = segment(images[position]) if segment else None

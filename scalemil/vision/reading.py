@@ -95,7 +95,7 @@ def _decode_file(
     width, height = opened.size
     if width * height > (Image.MAX_IMAGE_PIXELS or np.inf):
         raise _too_large(path)
-    size = None
+    size: Any = None
     if size_for and opened.format in ("JPEG", "MPO"):
         step = -1 if opened.getexif().get(ExifTags.Base.Orientation) in _TURNED else 1
         size = opened.size[::step]

@@ -90,10 +90,11 @@ def _sprite(name: str, random: np.random.Generator) -> tuple[np.ndarray | None, 
 def _paste(canvas: np.ndarray, sprite: tuple[Any, np.ndarray], corner: Any, side: int, angle: float) -> Any:
     """Draw the sprite, turned by `angle` degrees, and return its box."""
     turn = cv2.getRotationMatrix2D((64, 64), angle, 1)
-    colours, opacity = (
-        None if layer is None else resized(cv2.warpAffine(layer, turn, (128, 128)), (side, side))
-        for layer in sprite
-    )
+
+    def turned(layer: np.ndarray) -> np.ndarray:
+        return resized(cv2.warpAffine(layer, turn, (128, 128)), (side, side))
+
+    colours, opacity = None if sprite[0] is None else turned(sprite[0]), turned(sprite[1])
     x, y = corner
     patch = canvas[y : y + side, x : x + side]
     patch += opacity[..., None] * ((float(patch.mean() < 0.5) if colours is None else colours) - patch)

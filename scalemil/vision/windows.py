@@ -137,7 +137,8 @@ class SlidingWindows(_Boxes):
         for scale, aspect in product(np.ravel(self.scales), np.ravel(self.aspects)):
             size = np.clip(scale * limits.min() * np.array([aspect**0.5, aspect**-0.5]), 1, limits)
             counts = np.ceil((limits - size) / np.maximum(self.stride * size, 1) - 1e-6).astype(int) + 1
-            grids.append(grid_boxes(*map(np.linspace, (0, 0), limits - size, counts), *size))
+            xs, ys = map(np.linspace, (0, 0), limits - size, counts)
+            grids.append(grid_boxes(xs, ys, *size))
         n_boxes = sum(map(len, grids))
         budget.require(4 * CELLS**2 * CHANNELS * n_boxes, f"A bag of {n_boxes:,} windows", "raise stride")
         return np.concatenate(grids)
@@ -186,13 +187,16 @@ class RegionProposals(_Boxes):
         check_positive("coarseness", self.coarseness)
 
     def _boxes(self, pixels: np.ndarray) -> np.ndarray:
-        size = pixels.shape[1::-1]
+        size: Any = pixels.shape[1::-1]
         small = resized(
-            pixels, fitted_size(*size, _BUILT_IN_SIDE if self.max_side == "auto" else self.max_side)
+            pixels,
+            fitted_size(size[0], size[1], _BUILT_IN_SIDE if self.max_side == "auto" else self.max_side),
         )
         lab, area = cv2.cvtColor(small, cv2.COLOR_RGB2Lab), small.shape[0] * small.shape[1]
         regions, n = largest(felzenszwalb(lab / 100, self.coarseness / 255, max(4, area // 1000)))
-        levels = ((lab + np.float32([0, 100, 100])) / np.float32([4, 8, 8])).clip(0, _COLOUR_BINS - 1)
+        levels = ((lab + np.array([0, 100, 100], np.float32)) / np.array([4, 8, 8], np.float32)).clip(
+            0, _COLOUR_BINS - 1
+        )
         colours = levels.astype(np.int32) + _COLOUR_BINS * np.arange(3, dtype=np.int32)
         strength, angle = _gradient(lab)
         textures = (angle * (4 / np.pi)).astype(np.int32) % 8 * 3 + (strength > 0.01) + (strength > 0.05)
