@@ -35,7 +35,7 @@ _OPTIONS = {
     "decimal": ("CHAR", "the decimal mark of a text table"),
     "encoding": ("NAME", "the encoding of a text file"),
 }
-_LABELS_UNUSED = ("predict", "explain", "encode", "neighbors", "locate")
+_LABELS_UNUSED = ("predict", "explain", "encode", "neighbors", "locate", "cluster")
 
 
 def add_data(parser: ArgumentParser, metavar: str = "DATA") -> None:

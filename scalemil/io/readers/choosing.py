@@ -79,9 +79,9 @@ def _open_file(path: Path, magic: bytes, options: Options) -> Source:
 
         return read_anndata(path, options)
     if suffix in (".h5", ".hdf5", ".npy", ".npz"):
-        from scalemil.io.readers.folders import read_folder
+        from scalemil.io.readers.folders import read_array_file
 
-        return read_folder(path.parent, [path], options)
+        return read_array_file(path, options)
     return _open_text(path, options)
 
 

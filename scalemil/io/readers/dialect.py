@@ -119,6 +119,12 @@ def _counts_up(cells: list[str], below: list[str]) -> bool:
     return counted and worded and len(numbers) > 1
 
 
+def _rises(cells: list[str]) -> bool:
+    """Features named by number, such as wavelengths."""
+    found = [float(cell) for cell in cells if re.fullmatch(r"\d+(\.\d+)?", cell, re.ASCII)]
+    return len(found) == sum(map(bool, map(NUMBER.fullmatch, cells))) and found == sorted(set(found))
+
+
 def _is_open_ended(cells: list[str]) -> bool:
     return cells[-1].startswith("[") and not LIST.match(cells[-1])
 
@@ -148,9 +154,9 @@ def _header_and_start(rows: list[list[str]], options: Options) -> tuple[int | No
 
     def names_roles(cells: list[str]) -> bool:
         words = [cell for cell in {*cells[:_CELLS_SEEN], *cells[-_CELLS_SEEN:]} if len(cell) > 1]
-        # A class may be called "target", so that word alone does not make a row of numbers a header.
-        roles = (BAG, LABEL) if _n_numbers(cells) < numbers else (BAG,)
-        return any(is_usual(word, *roles) or plain(word) in wanted for word in words)
+        n_roles = sum(is_usual(word, BAG, LABEL) or plain(word) in wanted for word in words)
+        # A class may be called "target", so one such word does not make a row of numbers a header.
+        return n_roles > (_n_numbers(cells) >= numbers > 0 and not _rises(cells))
 
     for at, cells in enumerate(rows):
         below = rows[at + 1] if at + 1 < len(rows) else []

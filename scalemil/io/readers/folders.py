@@ -1,32 +1,25 @@
 """A folder with one file a bag: ``.h5``, ``.npy`` or ``.npz``. Files are read in place."""
 
 import os
-import zipfile
-import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-import h5py
 import numpy as np
 
 from scalemil.bags.source import Reader, Source
+from scalemil.engine import budget
 from scalemil.engine.progress import progress_bar
 from scalemil.errors import InputError
+from scalemil.io.readers.array_files import Shape, array_shapes, load_array
+from scalemil.io.readers.matlab import from_columns
 from scalemil.io.readers.options import Options, check_width, listed
-from scalemil.io.readers.roles import INSTANCE_LABEL, Names, is_usual, natural_order
+from scalemil.io.readers.roles import BAG, INSTANCE_LABEL, Names, is_usual, natural_order
 
 SUFFIXES = (".h5", ".hdf5", ".npy", ".npz")
 _FEATURES = ("features", "feats", "instances|embeddings?|x")
-_DAMAGE = (OSError, ValueError, EOFError, KeyError, RuntimeError, zipfile.BadZipFile, zlib.error)
-
-_CHUNKS_AT_ONCE = 64
-
-Shape = tuple[int, ...]
 
 
 class FolderError(InputError):
@@ -52,65 +45,10 @@ def bag_files(folder: Path, suffixes: Sequence[str] = SUFFIXES) -> list[Path]:
     return []
 
 
-@contextmanager
-def _reading(path: str) -> Iterator[str]:
-    try:
-        yield os.path.splitext(path)[1].lower()
-    except InputError:
-        raise
-    except _DAMAGE as error:
-        raise InputError(f"{path} cannot be read ({error}). Write it again, or remove it.") from None
-
-
-def _array_header(file: Any) -> tuple[Shape, np.dtype]:
-    old = np.lib.format.read_magic(file) == (1, 0)
-    shape, _, dtype = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(
-        file
-    )
-    return shape, dtype
-
-
-def _contents(path: str) -> dict[str, tuple[Shape, np.dtype]]:
-    """The shape and type of each array in a file, with no values read."""
-    with _reading(path) as suffix:
-        if suffix == ".npy":
-            # Mapping also finds a file that was cut short.
-            array = np.load(path, mmap_mode="r")
-            return {"features": (array.shape, array.dtype)}
-        if suffix == ".npz":
-            with zipfile.ZipFile(path) as archive:
-                names = [name for name in archive.namelist() if name.endswith(".npy")]
-                return {name[:-4]: _array_header(archive.open(name)) for name in names}
-        with h5py.File(path, "r") as file:
-            arrays = {name: item for name, item in file.items() if isinstance(item, h5py.Dataset)}
-            return {name: (item.shape or (), item.dtype) for name, item in arrays.items()}
-
-
-def _load_dataset(item: Any) -> np.ndarray:
-    """HDF5 reads a row a chunk three times as fast with no cache and a few chunks at a time."""
-    if not item.chunks or item.chunks[0] >= _CHUNKS_AT_ONCE:
-        return item[()]
-    values, step = np.empty(item.shape, item.dtype), _CHUNKS_AT_ONCE * item.chunks[0]
-    for start in range(0, len(values), step):
-        values[start : start + step] = item[start : start + step]
-    return values
-
-
-def _load(path: str, name: str) -> np.ndarray:
-    with _reading(path) as suffix:
-        if suffix == ".npy":
-            return np.load(path)
-        if suffix == ".npz":
-            with np.load(path) as archive:
-                return archive[name]
-        with h5py.File(path, "r", rdcc_nbytes=0) as file:
-            return _load_dataset(file[name])
-
-
 def _read_files(files: list[tuple[str, str, Shape]], dtype: np.dtype) -> np.ndarray:
     parts = []
     for path, name, shape in files:
-        values = _load(path, name)
+        values = load_array(path, name)
         if values.size != np.prod(shape):
             raise InputError(f"{path} has changed since it was opened. Open the folder again.")
         parts.append(values.reshape(shape))
@@ -133,7 +71,7 @@ def _as_rows(shape: Shape) -> Shape:
 
 
 def _inspect(path: str, options: Options) -> _BagFile:
-    contents = _contents(path)
+    contents = array_shapes(path)
     holds = ", ".join(f"{name} {shape}" for name, (shape, _) in contents.items()) or "no arrays"
     names = Names(list(contents), path)
     name = names.one(options.features, "--features", needed=False)
@@ -217,6 +155,22 @@ def _ids(folder: Path, paths: list[Path]) -> list[str]:
         if count == 1:
             return ids
     raise InputError(f"{folder} has more than one file for bag {repeated!r}. Keep one.")
+
+
+def read_array_file(path: Path, options: Options) -> Source:
+    """One bag; or many, if the file has an array of bag ids."""
+    contents = array_shapes(str(path))
+    names = Names(list(contents), str(path))
+    if not names.one(options.bag, "--bag", needed=options.labels is None) and not names.usual(
+        BAG[:1], "--bag", ()
+    ):
+        return read_folder(path.parent, [path], options)
+    budget.require(
+        sum(2 * np.prod(shape) * kind.itemsize for shape, kind in contents.values()), f"Reading {path}"
+    )
+    return from_columns(
+        {name: np.atleast_1d(load_array(str(path), name)) for name in contents}, names, options
+    )
 
 
 def read_folder(folder: Path, paths: list[Path], options: Options) -> Source:

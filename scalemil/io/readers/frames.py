@@ -14,7 +14,15 @@ from scalemil.io.readers.grouping import Grouper
 from scalemil.io.readers.hidden_labels import refuse_hidden_label
 from scalemil.io.readers.options import Options
 from scalemil.io.readers.spool import ROOM
-from scalemil.io.readers.tables import BATCH_BYTES, Piece, common_type, spool_pieces, table_roles, to_piece
+from scalemil.io.readers.tables import (
+    BATCH_BYTES,
+    Piece,
+    common_type,
+    spool_pieces,
+    table_roles,
+    to_piece,
+    unusual_columns_refused,
+)
 
 
 def as_arrow_table(data: Any) -> Any:
@@ -46,6 +54,7 @@ def _pandas_column(column: Any) -> Any:
         return pa.array(column.astype(str).where(column.notna(), None))
 
 
+@unusual_columns_refused()
 def read_table(data: Any, options: Options, origin: str = "the table") -> Source:
     """A table in memory."""
     table = as_arrow_table(data)

@@ -17,8 +17,8 @@ from scalemil.io.readers.options import Options
 from scalemil.io.readers.roles import Roles
 from scalemil.io.readers.spool import Spool
 
-_RUNS_A_MERGE = 2**17
-_HASH_BYTES_A_RUN = 64
+_RUNS_A_MERGE = 2**15
+_BYTES_A_RUN, _BYTES_A_KNOWN_BAG = 160, 40
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Grouper:
         self.roles, self.origin, self.decimal, self.row_a_bag = roles, origin, decimal, row_a_bag
         self.where = where or ("line {}".format if decimal else "row {} (counted from 0)".format)
         #: A row for each run: its bag's number and its length.
-        self.runs = Spool(room=2**22)
+        self.runs = Spool(room=2**20)
         self.scattered = False
         self.bags = Runs(None, np.zeros(0, np.int64), np.zeros(0, np.int64))
         self._pending: list[Runs] = []
@@ -92,8 +92,8 @@ class Grouper:
     def add(self, runs: Runs) -> None:
         self._pending.append(runs)
         self._n_pending += len(runs.lengths)
-        # Merging costs as much as there are bags, so it waits for that many runs.
-        if self._n_pending > max(_RUNS_A_MERGE, len(self.bags.lengths) // 2):
+        # Merging costs as much as there are bags, so it waits for runs in proportion.
+        if self._n_pending > max(_RUNS_A_MERGE, len(self.bags.lengths) // 16):
             self._merge()
 
     def finish(self) -> np.ndarray:
@@ -102,7 +102,6 @@ class Grouper:
             self._merge()
         if not len(self.bags.lengths):
             raise InputError(f"{self.origin} has no rows of data.")
-        pa.default_memory_pool().release_unused()
         return self.bags.lengths
 
     def describe(self, source: Source, options: Options) -> None:
@@ -129,50 +128,65 @@ class Grouper:
             raise InputError(f"{self.origin}, {place}: bag {name!r} has no {what}{count}. {remedy}")
 
     def _merge(self) -> None:
-        n_known = len(self.bags.lengths)
-        parts = [self.bags, *self._pending] if n_known else self._pending
-        needed = sum(3 * part.keys.nbytes + _HASH_BYTES_A_RUN * len(part.lengths) for part in parts)
-        budget.require(needed, f"Indexing the bags of {self.origin}")
-        keys = pa.concat_tables([part.keys for part in parts], promote_options="permissive").combine_chunks()
-        lengths = np.concatenate([part.lengths for part in parts])
-        places = np.concatenate([part.places for part in parts])
-        self._pending, self._n_pending = [], 0
-        del parts
-        codes = np.arange(len(lengths)) if self.roles.bag is None else self._number(keys, places)
-        firsts = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
-        if len(firsts) < len(codes):
-            self._check_repeats(keys, places, firsts[codes])
-            keys, places = keys.take(firsts), places[firsts]
-        self.scattered |= bool((np.diff(codes) < 0).any())
-        self.runs.append(np.column_stack([codes[n_known:], lengths[n_known:]]).astype(np.int64))
-        self.bags = Runs(keys, np.bincount(codes, lengths).astype(np.int64), places)
+        known, pending = self.bags, self._pending
+        n_known = len(known.lengths)
+        needed = _BYTES_A_RUN * self._n_pending + _BYTES_A_KNOWN_BAG * n_known
+        budget.require(
+            needed + 3 * sum(part.keys.nbytes for part in pending), f"Indexing the bags of {self.origin}"
+        )
+        runs = Runs(
+            pa.concat_tables([part.keys for part in pending], promote_options="permissive").combine_chunks(),
+            np.concatenate([part.lengths for part in pending]),
+            np.concatenate([part.places for part in pending]),
+        )
+        pending.clear()
+        self._n_pending = 0
+        codes = n_known + np.arange(len(runs.lengths)) if self.roles.bag is None else self._number(runs)
+        is_first = np.diff(np.maximum.accumulate(np.maximum(codes, n_known - 1)), prepend=n_known - 1) > 0
+        parts = [known.keys] * bool(n_known) + [runs.keys.filter(is_first) if self.roles.bag else runs.keys]
+        sizes = np.concatenate([known.lengths, np.zeros(is_first.sum(), np.int64)])
+        np.add.at(sizes, codes, runs.lengths)
+        places = np.concatenate([known.places, runs.places[is_first]])
+        self.bags = Runs(pa.concat_tables(parts, promote_options="permissive"), sizes, places)
+        if not is_first.all():
+            self._check_repeats(runs, np.flatnonzero(~is_first), codes[~is_first])
+        self.scattered |= bool((np.diff(codes, prepend=n_known - 1) < 0).any())
+        self.runs.append(np.column_stack([codes, runs.lengths]).astype(np.int64))
+        pa.default_memory_pool().release_unused()
 
-    def _number(self, keys: Any, places: np.ndarray) -> np.ndarray:
-        ids = keys[self.roles.bag].combine_chunks()
+    def _number(self, runs: Runs) -> np.ndarray:
+        """Each run's bag. Only the new ids are hashed, and not the millions that may be known."""
+        ids = runs.keys[self.roles.bag].combine_chunks()
         blank = pc.index(pc.equal(ids, "").fill_null(True), True).as_py()
         if blank >= 0:
             raise InputError(
-                f"{self.origin}, {self.where(places[blank])}: there is no bag id in column "
+                f"{self.origin}, {self.where(runs.places[blank])}: there is no bag id in column "
                 f"{self.roles.bag!r}. Give every row its bag's id."
             )
-        return pc.dictionary_encode(ids).indices.to_numpy()
+        encoded, n_known = pc.dictionary_encode(ids), len(self.bags.lengths)
+        numbers = np.full(len(encoded.dictionary), -1)
+        if n_known:
+            found = pc.index_in(self.bags.keys[self.roles.bag], encoded.dictionary)
+            numbers[found.drop_null().to_numpy()] = np.flatnonzero(found.is_valid().to_numpy())
+        new = numbers < 0
+        numbers[new] = n_known + np.arange(new.sum())
+        return numbers[encoded.indices.to_numpy()]
 
-    def _check_repeats(self, keys: Any, places: np.ndarray, first_of: np.ndarray) -> None:
-        later = np.flatnonzero(first_of != np.arange(len(first_of)))
+    def _check_repeats(self, runs: Runs, later: np.ndarray, bags: np.ndarray) -> None:
+        """Compare the runs at `later` with the first run of their `bags`."""
 
         def refusal(at: int, here: str, there: str, remedy: str) -> InputError:
-            return InputError(
-                f"{self.origin}, {self.where(places[at])}: bag {keys[0][int(at)].as_py()!r} {here}, "
-                f"but {there} in {self.where(places[first_of[at]])}. {remedy}"
-            )
+            name, line = runs.keys[0][int(later[at])].as_py(), self.where(runs.places[later[at]])
+            first = self.where(self.bags.places[bags[at]])
+            return InputError(f"{self.origin}, {line}: bag {name!r} {here}, but {there} in {first}. {remedy}")
 
         if self.row_a_bag:
-            raise refusal(later[0], "starts", "a bag has that id", "Give each bag its own id.")
-        for name in keys.column_names[1:]:
-            column, is_label = keys[name], name in self.roles.labels
-            for at in later[_differ(column.take(later), column.take(first_of[later]))]:
-                here, there = column[int(at)].as_py(), column[int(first_of[at])].as_py()
-                mark = self.decimal
+            raise refusal(0, "starts", "a bag has that id", "Give each bag its own id.")
+        for name in runs.keys.column_names[1:]:
+            these, firsts = runs.keys[name].take(later), self.bags.keys[name].take(bags)
+            is_label, mark = name in self.roles.labels, self.decimal
+            for at in np.flatnonzero(_differ(these, firsts)).tolist():
+                here, there = these[at].as_py(), firsts[at].as_py()
                 if not (mark and is_label and cell_value(here, mark) == cell_value(there, mark)):
                     remedy = (
                         "A bag has one label. If these are labels of instances, pass --max-label."

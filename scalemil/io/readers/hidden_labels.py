@@ -1,5 +1,6 @@
-"""The last guard against a label among the features: a column that never varies within a bag."""
+"""The last guard against a label or an id among the features: a column that never varies within a bag."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,16 +12,24 @@ from scalemil.io.readers.options import Options, listed
 from scalemil.io.readers.tables import BATCH_BYTES
 
 _PROBES, _BAGS_A_PROBE = 8, 32
+_LIKE_AN_ID = re.compile("(id|[_ ]no|nr|number|code|key)$", re.IGNORECASE)
+_LABEL_ADVICE = (
+    "like a label. Name it with --label (label=...), or pass --no-label (label=False) if it is a feature."
+)
+_ID_ADVICE = "like an id. Name it with --group or --ignore, or with --features if it is a feature."
 
 
 def refuse_hidden_label(source: Source, options: Options) -> None:
     """With no label column found, a feature that never varies within a bag may well be the label."""
     chosen = (options.label, options.features, options.labels)
+    names = source.feature_names or []
     if source.labels is None and not options.max_label and all(option is None for option in chosen):
-        refuse_steady_features(source, source.feature_names or [])
+        refuse_steady_features(source, names)
+    elif options.features is None:
+        refuse_steady_features(source, list(filter(_LIKE_AN_ID.search, names)), _ID_ADVICE)
 
 
-def refuse_steady_features(source: Source, names: Sequence[str]) -> None:
+def refuse_steady_features(source: Source, names: Sequence[str], advice: str = _LABEL_ADVICE) -> None:
     """Looks at some bags from all through the source."""
     plural = np.flatnonzero(source.sizes > 1)
     if not names or not source.feature_names or len(plural) < 2:
@@ -38,6 +47,5 @@ def refuse_steady_features(source: Source, names: Sequence[str]) -> None:
         source.feature_names[at] for at in np.flatnonzero(steady & (firsts != firsts[0]).any(axis=0)).tolist()
     ]:
         raise InputError(
-            f"{source.name} is ambiguous: {listed(suspects)} does not vary within a bag, like a label. "
-            "Name the label with --label (label=...), or pass --no-label (label=False) if this is a feature."
+            f"{source.name} is ambiguous: {listed(suspects)} does not vary within a bag, {advice}"
         )

@@ -15,6 +15,7 @@ from scalemil.io.readers.narrowing import WrappedSource
 from scalemil.io.readers.options import Options, listed
 from scalemil.io.readers.roles import BAG, GROUP, INSTANCE_LABEL, LABEL, Names, Roles, is_usual
 from scalemil.io.readers.side_table import SideTable
+from scalemil.io.readers.tables import unusual_columns_refused
 from scalemil.io.results import as_arrow
 
 
@@ -64,6 +65,7 @@ def _with_gaps(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return chosen
 
 
+@unusual_columns_refused()
 def join_labels(source: Source, options: Options) -> None:
     """Give `source` the labels and groups of the table ``options.labels``. Only its ids and name are used."""
     ids = _ids_of(source)
@@ -120,6 +122,7 @@ class _WithInstanceLabels(WrappedSource):
         return (self._labels if name == "instance_label" else self.inner).column_reader(name, index)
 
 
+@unusual_columns_refused()
 def join_instance_labels(source: Source, options: Options) -> Source:
     """Add the column ``instance_label`` from a table of bag ids and labels, in the order of the instances."""
     ids = _ids_of(source)

@@ -49,8 +49,8 @@ def _vector(value: Any) -> np.ndarray:
     value = np.ravel(value.toarray() if scipy.sparse.issparse(value) else value)
     if value.dtype.kind == "O":
         value = np.array([np.ravel(cell)[0] if np.size(cell) else np.nan for cell in value])
-    if value.dtype.kind == "U":
-        return np.char.rstrip(value).astype(object)
+    if value.dtype.kind in "US":
+        return np.char.rstrip(value if value.dtype.kind == "U" else np.char.decode(value)).astype(object)
     return _whole_as_integers(value)
 
 
@@ -134,7 +134,8 @@ def _from_prtools(record: Any, options: Options, origin: str) -> Source:
     return group_matrix(record["data"], keys, options, origin)
 
 
-def _from_columns(variables: dict[str, Any], names: Names, options: Options) -> Source:
+def from_columns(variables: dict[str, Any], names: Names, options: Options) -> Source:
+    """Named arrays with a row an instance, as NumPy and HDF5 files may also hold them."""
     bag = names.one(options.bag, "--bag") or names.usual(BAG, "--bag", ())
     features = names.one(options.features, "--features") or names.usual(_FEATURES, "--features", ())
     if bag is None or features is None:
@@ -171,7 +172,5 @@ def read_matlab(path: Path, options: Options) -> Source:
     if len(cells) > 1:
         raise InputError(f"{origin} is ambiguous: choose among {listed(cells)} with --features.")
     return (
-        _from_cells(cells[0], variables, names, options)
-        if cells
-        else _from_columns(variables, names, options)
+        _from_cells(cells[0], variables, names, options) if cells else from_columns(variables, names, options)
     )

@@ -35,6 +35,7 @@ from scalemil.io.readers.tables import (
     table_roles,
     to_matrix,
     to_piece,
+    unusual_columns_refused,
 )
 
 SUFFIXES = (".parquet", ".pq", ".parq")
@@ -200,6 +201,7 @@ def _index(table: _Table, grouper: Grouper) -> None:
             return
 
 
+@unusual_columns_refused()
 def read_parquet(root: Location, files: list[Location], options: Options) -> Source:
     table = _Table(root, files, options)
     roles, options = table.roles, table.options

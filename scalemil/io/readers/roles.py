@@ -207,7 +207,7 @@ def assign_roles(
 
 
 def _usual_roles(roles: Roles, names: Names, options: Options, taken: set[str], needs_bag: bool) -> None:
-    roles.bag = roles.bag or names.usual(BAG, "--bag", taken)
+    roles.bag = roles.bag or names.usual(BAG, "--bag", taken - {roles.group})
     if roles.bag is None and needs_bag:
         raise InputError(
             f"Cannot tell which column of {names.origin} says what bag a row belongs to. "

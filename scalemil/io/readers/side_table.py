@@ -54,6 +54,10 @@ class SideTable:
             pairs = list(data.items())
             labels = [sorted(label) if isinstance(label, set | frozenset) else label for _, label in pairs]
             data = {"bag": [str(key) for key, _ in pairs], "label": pa.array(labels, from_pandas=True)}
+        elif isinstance(data, list | tuple | np.ndarray):
+            raise InputError(
+                f"{option} takes a table joined by id. For labels in order, use Bags.with_labels."
+            )
         self.table = as_arrow_table(data)
         self.places = np.arange(len(self.table))
 

@@ -1,6 +1,7 @@
 """Arrow tables, with a row an instance or a row a bag, as bags. Text files and Parquet come through here."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +28,15 @@ class Piece:
     runs: Runs
     values: np.ndarray
     columns: dict[str, np.ndarray]
+
+
+@contextmanager
+def unusual_columns_refused() -> Iterator[None]:
+    """Arrow has many types, such as structs and bytes, that can be no id or label."""
+    try:
+        yield
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+        raise InputError(f"A column must hold numbers or text, and one kind of them ({error}).") from None
 
 
 def depth_and_leaf(kind: Any) -> tuple[int, Any]:

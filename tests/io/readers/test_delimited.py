@@ -179,6 +179,19 @@ def test_a_label_under_an_unusual_name_is_not_taken_for_a_feature(write):
     assert sm.open_bags(path, label=False).n_features == 3
 
 
+def test_an_id_under_an_unusual_name_is_not_taken_for_a_feature(write):
+    path = write("bag,label,pid,lipid\na,1,17,1\na,1,17,2\nb,0,18,3\nb,0,18,4\n")
+    with pytest.raises(sm.InputError, match=r": 'pid' does not vary.*--group"):
+        sm.open_bags(path)
+    assert sm.open_bags(path, group="pid").feature_names == ["lipid"]
+
+
+def test_a_row_of_data_is_no_header_for_one_word(write):
+    bags = sm.open_bags(write("target,a,3,2\ntarget,a,1,3\nclutter,b,2,1\nclutter,b,4,4\ntarget,c,5,1\n"))
+    assert bags.sizes.tolist() == [2, 2, 1]
+    assert sm.open_bags(write("bag,400,410\na,3,2\n")).feature_names == ["400", "410"]
+
+
 def test_labels_of_instances_can_decide_their_bag(write):
     bags = sm.open_bags(write("bag,label,f\na,0,1\nb,0,2\na,1,3\n"), max_label=True)
     assert (bags.labels.tolist(), bags.instance_column("instance_label").tolist()) == ([1, 0], [0, 1, 0])

@@ -156,6 +156,11 @@ def test_matlab(name, tmp_path):
     assert_the_three_bags(sm.open_bags(tmp_path / "data.mat"))
 
 
+def test_one_numpy_file_with_bag_ids(tmp_path):
+    np.savez(tmp_path / "data.npz", features=VALUES, bag_ids=OWNERS.astype("S"), labels=LABELS[OWNERS - 1])
+    assert_the_three_bags(sm.open_bags(tmp_path / "data.npz"))
+
+
 def test_matlab_refusals(write, tmp_path):
     scipy.io.savemat(path := tmp_path / "data.mat", {"folds": VALUES})
     with pytest.raises(sm.InputError, match="holds 'folds', but no bags"):

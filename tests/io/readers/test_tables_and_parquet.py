@@ -115,6 +115,7 @@ def test_urls(contents):
         ({"bag": ["a", "b"], "f": [[1.0], [1.0, 2.0]]}, r"same features"),
         ({"bag": ["a", "b"], "u": [[1.0], [1.0]], "v": [[1.0], [1.0]]}, r"ambiguous.*--features"),
         ({"bag": ["a", "a"], "f": [[[1.0]], [[2.0]]]}, r"its own id"),
+        ({"bag": ["a"], "label": [{"x": 1}], "f": [1]}, r"numbers or text"),
         ({"bag": ["a"], "when": np.array(["2024-01-01"], "M8[D]")}, r"'when' .*--ignore"),
     ],
 )
