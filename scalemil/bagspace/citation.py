@@ -18,7 +18,7 @@ from scalemil.neighbors.search import BagNeighbors
 from scalemil.neighbors.thinning import miniature
 
 _SAMPLE_BAGS, _SAMPLE_INSTANCES = 768, 16_384
-_AUTO_METRICS = ("min", "kth", "average", "chamfer", "max")
+_AUTO_METRICS = ("chamfer", "average", "min", "kth", "max")
 _AUTO_REFERENCES = (2, 4, 8, 16)
 _TIE_BREAK = 1e-6
 _ROWS_A_STEP = 1024
@@ -45,9 +45,8 @@ class CitationKNN(BagClassifier):
     ----------
     n_references : ``"auto"`` is one of 2, 4, 8 and 16.
     n_citers : ``"auto"`` is two more than `n_references`, as in the paper. 0 gives plain kNN.
-    metric, rank : as in `pairwise_bag_distances`, or ``"auto"``.
+    metric, rank, scale : as in `pairwise_bag_distances`. The metric may also be ``"auto"``.
     method, recall : as in `BagNeighbors`. The recall applies to references and to citers.
-    scale : standardise features.
 
     Attributes
     ----------
@@ -73,7 +72,7 @@ class CitationKNN(BagClassifier):
         rank: int = 2,
         method: str = "auto",
         recall: float = 0.99,
-        scale: bool = True,
+        scale: bool | str = "range",
         class_weight: Any = None,
         pos_label: Any = None,
         task: str = "classification",
@@ -141,15 +140,19 @@ class CitationKNN(BagClassifier):
         ranks = np.argsort(np.argsort(distances, kind="stable"))
         weights = np.ones(len(sample)) if self.weights_ is None else self.weights_[sample.positions]
 
-        def error(choice: tuple[str, int, int]) -> float:
+        def errors(choice: tuple[str, int, int]) -> np.ndarray:
             own = ranks[metrics.index(choice[0])]
             votes = ((own < choice[1]) | (choice[2] > own.T)) * weights
             np.fill_diagonal(votes, 0)
             # An imagined abstention keeps a vote among few from being judged by its overconfidence alone.
             means = votes @ outputs / (votes.sum(axis=1, keepdims=True) + weights.mean())
-            return weights @ np.square(means - outputs).sum(axis=1)
+            return weights * np.square(means - outputs).sum(axis=1)
 
-        return min(choices, key=error)
+        # The best of many choices is partly luck, so it must beat the first metric by a standard error.
+        ranked = sorted(choices, key=lambda choice: errors(choice).sum())
+        usual = next(choice for choice in ranked if choice[0] == metrics[0])
+        gains = errors(usual) - errors(ranked[0])
+        return ranked[0] if gains.mean() > gains.std() / len(gains) ** 0.5 else usual
 
     def _bag_scores(self, bags: Bags) -> np.ndarray:
         found = self.neighbors_.search(bags, self.n_references_, reverse=self.n_citers_ > 0)

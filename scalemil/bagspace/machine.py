@@ -42,7 +42,7 @@ _INSTEAD = "use method='approximate'"
 
 @dataclass(frozen=True)
 class Expansion(Saveable):
-    """``scores = (kernel of the bag with each of points) @ coef + (edge features) @ edge_coef + intercept``."""
+    """``scores = (the bag's kernel with each point) @ coef + (edge features) @ edge_coef + intercept``."""
 
     kernel: SetKernel
     points: np.ndarray
@@ -101,7 +101,7 @@ class KernelMachine(BagClassifier):
     method: str
     n_components: int
     loss: str
-    scale: bool
+    scale: bool | str
     random_state: Any
 
     @property

@@ -16,9 +16,10 @@ class MIGraph(KernelMachine):
     itself included, so that a clique counts as one instance.
 
     ``variant="MIGraph"`` adds to `MIKernel` a sum of ``exp(-|e - e'|²)`` over pairs of edges, each described
-    by its ends' degrees and its share of their weights. An explicit map, good to 1e-3, makes that cost linear
-    in the edges; a bag's edges are those among at most 1,024 of its instances. The paper adds the raw sums,
-    which lets the far more numerous pairs of edges decide. Here each sum is normalised, and edges get a quarter.
+    by its ends' degrees and its share of their weights. An explicit map, good to 1e-3, makes that cost
+    linear in the edges; a bag's edges are those among at most 1,024 of its instances. The paper adds the raw
+    sums, which lets the far more numerous pairs of edges decide. Here each sum is normalised, and the edges
+    get a quarter of the weight.
 
     The other parameters, the objective, time and memory are those of `MIKernel`. The approximate way counts
     an instance's links among 1,024 instances of a larger bag.
@@ -43,7 +44,7 @@ class MIGraph(KernelMachine):
         class_weight: Any = None,
         pos_label: Any = None,
         task: str = "classification",
-        scale: bool = True,
+        scale: bool | str = "range",
         random_state: Any = 0,
     ) -> None:
         self.variant = variant

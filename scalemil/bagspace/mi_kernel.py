@@ -25,7 +25,7 @@ class MIKernel(KernelMachine):
         also takes at most 2e11 multiplications. The choice is kept as `method_`.
     n_components : the number of landmarks.
     loss, class_weight, task : as in `LinearClassifier`.
-    scale : standardise features. `gamma` then applies to the standardised ones.
+    scale : as in `pairwise_bag_distances`. `gamma` applies to the scaled features.
 
     Examples
     --------
@@ -48,7 +48,7 @@ class MIKernel(KernelMachine):
         class_weight: Any = None,
         pos_label: Any = None,
         task: str = "classification",
-        scale: bool = True,
+        scale: bool | str = "range",
         random_state: Any = 0,
     ) -> None:
         self.gamma = gamma

@@ -12,7 +12,7 @@ _PROBES = 128
 
 
 def gamma_grid(sample: Block) -> np.ndarray:
-    """From a kernel that spans the data to one that reaches only a point's closer neighbours in other bags."""
+    """From a kernel that spans the data to one that reaches only a point's closer neighbours."""
     broad = mean_square(sample.values[:: -(-len(sample.values) // 2048)])
     squares = least_squares(
         sample.values, sample.offsets, sample.values[:: -(-len(sample.values) // _PROBES)].copy()

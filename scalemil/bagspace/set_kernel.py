@@ -49,7 +49,7 @@ class Weighted:
 
 @dataclass(frozen=True)
 class SetKernel(Saveable):
-    """A kernel for each of `gammas`, on the instances that `scaler` gives. `sampled` bounds the work in a bag."""
+    """A kernel for each of `gammas`, after `scaler`. `sampled` bounds the work within a large bag."""
 
     kind: str
     scaler: Scaler
@@ -127,7 +127,7 @@ def mean_square(points: np.ndarray) -> float:
 
 
 def pairwise_bag_kernels(
-    a: Any, b: Any = None, kind: str = "mi-kernel", *, gamma: float | None = None, scale: bool = False
+    a: Any, b: Any = None, kind: str = "mi-kernel", *, gamma: float | None = None, scale: bool | str = False
 ) -> np.ndarray:
     """The float32 Gram matrix between the bags of `a` and those of `b`, or of `a` itself.
 
@@ -139,7 +139,7 @@ def pairwise_bag_kernels(
     kind : ``"mi-kernel"``, ``"miGraph"`` or ``"MIGraph"``, as `MIKernel` and `MIGraph` define them.
     gamma : of the instance kernel ``exp(-gamma |x - z|²)``. Default: one over the mean squared distance
         between instances of `b`.
-    scale : standardise features as they vary in `b`. Otherwise `gamma` is in the data's own units.
+    scale : as in `pairwise_bag_distances`. By default `gamma` is in the data's own units.
 
     Examples
     --------

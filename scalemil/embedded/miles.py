@@ -1,4 +1,4 @@
-"""MILES (Chen, Bi and Wang, 2006): a bag's similarity to each of many instances, and a sparse model on those."""
+"""MILES (Chen, Bi and Wang, 2006): a sparse model on a bag's similarity to many instances."""
 
 from copy import copy
 from dataclasses import replace
@@ -26,8 +26,6 @@ _CODE_VALUES, _CODE_WORK = 2**24, 2e11
 _LEAST_CONCEPTS = 512
 _LEAST_EXPONENT = -40
 _VALUES_A_STEP = 2**20
-_SPARSITY = 1.0
-_G = 1.0
 
 
 class MILESEncoder(BagEncoder):
@@ -38,7 +36,7 @@ class MILESEncoder(BagEncoder):
     n_concepts : ``"all"``, or the size of a uniform sample. ``"auto"`` is all of them on small data, and
         falls to 512 as the training codes would pass 64 MiB or 2e11 multiplications.
     gamma : ``"auto"`` gives the typical bag and concept a similarity of 1/e.
-    scale : standardise features. `gamma` then applies to the standardised ones.
+    scale : as in `pairwise_bag_distances`. `gamma` applies to the scaled features.
 
     Attributes
     ----------
@@ -57,7 +55,7 @@ class MILESEncoder(BagEncoder):
         n_concepts: int | str = "auto",
         *,
         gamma: float | str = "auto",
-        scale: bool = True,
+        scale: bool | str = True,
         random_state: Any = 0,
     ) -> None:
         self.n_concepts = n_concepts
@@ -91,7 +89,7 @@ class MILESEncoder(BagEncoder):
         squares = least_squares(
             sample.values, sample.offsets, self.points_[draw_bags(len(self.points_), 128, seed)]
         )
-        return _G / (float(np.median(squares[squares > 0])) * self.unit_**2) if squares.any() else 1.0
+        return 1 / (float(np.median(squares[squares > 0])) * self.unit_**2) if squares.any() else 1.0
 
     @property
     def _bytes_per_instance(self) -> int:
@@ -105,7 +103,7 @@ class MILESEncoder(BagEncoder):
         self._similarities(least_squares(self.scaler_(block.values), block.offsets, self.points_), out)
 
     def shares(self, block: Block, coef: np.ndarray) -> np.ndarray:
-        """``code @ coef.T`` shared out: each concept's term goes to the bag's instances that are nearest to it."""
+        """``code @ coef.T`` shared out: each concept's term goes to the bag's nearest instances."""
         points, owners = self.scaler_(block.values), block.owners
         shares, step = np.zeros((len(points), len(coef))), max(32, _VALUES_A_STEP // len(points))
         for at in range(0, len(self.points_), step):
@@ -172,7 +170,7 @@ class MILES(BagClassifier):
         class_weight: Any = None,
         pos_label: Any = None,
         task: str = "classification",
-        scale: bool = True,
+        scale: bool | str = True,
         random_state: Any = 0,
     ) -> None:
         self.n_concepts = n_concepts
@@ -197,7 +195,7 @@ class MILES(BagClassifier):
             self.n_concepts, gamma=self.gamma, scale=self.scale, random_state=self.random_state
         )
         rows = encoder.fit(bags).rows(bags, supervision.columns)
-        self.C_ = _SPARSITY * supervision.total_weight**-0.5 if self.C == "auto" else float(self.C)
+        self.C_ = supervision.total_weight**-0.5 if self.C == "auto" else float(self.C)
         model = fit_sparse(rows, encoder.n_features_out_, supervision, self.loss, self.C_)
         selected = np.flatnonzero(model.coef.any(axis=0))
         self.encoder_, self.model_ = (

@@ -35,7 +35,7 @@ def _threshold(peers: np.ndarray, panels: np.ndarray, width: int, squares: np.nd
 
 @kernel
 def link_counts(points: np.ndarray, offsets: np.ndarray, most_peers: int) -> np.ndarray:
-    """How many instances of its bag each is linked to, with itself. A larger bag is thinned to `most_peers`."""
+    """How many instances of its bag each is linked to, with itself, out of at most `most_peers`."""
     panels, squares = workspace(min(most_peers, np.diff(offsets).max()), points.shape[1])
     counts = np.empty(len(points), np.float32)
     for bag in range(offsets.size - 1):

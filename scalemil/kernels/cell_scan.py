@@ -130,7 +130,7 @@ def _scan_panel(
     tile: np.ndarray,
     stop: int,
 ) -> int:
-    """Scan from `slot` until a panel has a square under its row's limit. Returns that panel's slot, or `stop`.
+    """The first panel from `slot` that has a square under its row's limit, or `stop`.
 
     `tile` then holds its squares, less each row's own length.
     """
@@ -186,19 +186,24 @@ def _scan_lists(
     residuals, tile, per_row = borrowed(scratch[0]), borrowed(scratch[1]), borrowed(scratch[2])
     (rows, row_starts), bars, factors, own, limits = probes, pool[3], per_row[0], per_row[1], per_row[2]
     pairs, top = residuals.reshape(-1).view(np.int32), min(2**15 - 1, 2**31 // (128 * points.shape[1]))
+    stops = np.zeros(6, np.int64)
     for cell in range(len(centres)):
         left_out, last = 0, row_starts[(cell + 1) * SHELLS]
         for first in range(row_starts[cell * SHELLS], last, 6):
-            while first >= row_starts[cell * SHELLS + left_out + 1]:
-                left_out += 1
-            stop = starts[cell + 1] - (starts[cell + 1] - starts[cell]) * left_out // SHELLS
             n_rows, limits[:] = min(6, last - first), -np.inf
             for row in range(n_rows):
+                while first + row >= row_starts[cell * SHELLS + left_out + 1]:
+                    left_out += 1
+                n_panels = (starts[cell + 1] - starts[cell]) // CODE_PANEL
+                stops[row] = starts[cell + 1] - n_panels * left_out // SHELLS * CODE_PANEL
                 step, own[row] = _quantise(points[rows[first + row]], centres[cell], top, residuals[row])
                 factors[row], limits[row] = 2 * step, bars[query_bags[rows[first + row]]] - own[row]
+            stop = stops[0]
             slot = _scan_panel(codes, steps, lengths, starts[cell], pairs, factors, limits, tile, stop)
             while slot < stop:
                 for row in range(n_rows):
+                    # A row keeps to its own depth, so that its result owes nothing to its companions.
+                    limits[row] = limits[row] if slot < stops[row] else -np.inf
                     lanes = lanes_at_most(load(tile, row * PANEL), limits[row])
                     lanes |= lanes_at_most(load(tile, row * PANEL + LANES), limits[row]) << LANES
                     while lanes:

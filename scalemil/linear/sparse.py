@@ -65,7 +65,7 @@ class _Objective:
         return loss.sum(), slope @ design, bent.T @ bent, everywhere
 
     def left_out(self, rows: Rows, fits: list[tuple[_Trial, np.ndarray]], share: float) -> list[np.ndarray]:
-        """Scores, targets and weights of a sample of rows, each scored one Newton step away from its own pull."""
+        """Scores, targets and weights of a sample of rows, each as if it had been left out of training."""
         drawn = keyed_uniform(rows.positions) < share
         some = Rows(rows.values[drawn], rows.positions[drawn], {k: v[drawn] for k, v in rows.columns.items()})
         found = np.empty((3, len(some.values), len(fits)))

@@ -27,7 +27,7 @@ _MOST_QUERIES, _LEAST_QUERIES, _BLOCKS_WANTED = 4096, 512, 8
 
 
 def build_index(bags: Bags, metric: Metric, seed: int) -> Index:
-    """The kind of index that suits `metric`. A low rank behaves as the minimum, and a high one as the mean."""
+    """The kind of index that suits `metric`. A low rank acts as the minimum, and a high one as the mean."""
     if metric.name == "min" or (metric.name == "kth" and metric.rank <= max(1, bags.sizes.mean() / 4)):
         return CellIndex.build(bags, metric, seed)
     return (BoundIndex if metric.name == "max" else EmbeddingIndex).build(bags, metric, seed)

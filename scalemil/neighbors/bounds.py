@@ -17,7 +17,7 @@ from scalemil.kernels.ranking import smallest
 from scalemil.kernels.set_distances import candidate_distances
 from scalemil.kernels.set_kernels import least_squares
 from scalemil.kernels.tiles import as_instances
-from scalemil.neighbors.distances import Metric, scaled
+from scalemil.neighbors.distances import Metric, scaled, unchanged
 
 _GREATEST_EFFORT = 32.0
 _FIRST_BAGS = 32
@@ -29,10 +29,6 @@ def _lengths(block: Block) -> np.ndarray:
 
 def _reach(block: Block) -> np.ndarray:
     return np.maximum.reduceat(_lengths(block), block.offsets[:-1])
-
-
-def _itself(block: Block) -> Block:
-    return block
 
 
 @dataclass(frozen=True)
@@ -73,7 +69,7 @@ class BoundIndex(Saveable):
         tried = self.order[: k + 1 + int(len(self.order) * effort / _GREATEST_EFFORT)]
         # Parts double in size, so that the bar is already low when the large ones come.
         for part in np.split(tried, _FIRST_BAGS << np.arange(((len(tried) - 1) // _FIRST_BAGS).bit_length())):
-            for block in plan_side(references[part]).stream(_itself):
+            for block in plan_side(references[part]).stream(unchanged):
                 own, others = part[block.positions], scaled(block, self.metric.scaler)
                 radii = (
                     self.radii[own] if reverse and self.radii is not None else np.zeros(len(own), np.float32)

@@ -20,7 +20,7 @@ from scalemil.kernels.assignment import memberships
 from scalemil.kernels.cell_scan import CODE_PANEL, nearest_owners, write_codes
 from scalemil.kernels.probes import SHELLS, choose_probes
 from scalemil.kernels.tiles import as_instances
-from scalemil.neighbors.distances import Metric, scaled
+from scalemil.neighbors.distances import Metric, scaled, unchanged
 
 _MOST_CELLS = 4096
 _SAMPLE_A_CELL = 32
@@ -50,10 +50,6 @@ def _sort_keys(block: Block, centres: np.ndarray) -> tuple[np.ndarray, np.ndarra
     residuals = block.values - centres[cells]
     lengths = np.einsum("ij,ij->i", residuals, residuals)
     return expand_ranges(block.columns["first"], block.sizes), cells << 32 | lengths.view(np.int32)
-
-
-def _itself(block: Block) -> Block:
-    return block
 
 
 @dataclass(frozen=True)
@@ -102,7 +98,7 @@ class CellIndex(Saveable):
         codes = np.zeros((n_slots // CODE_PANEL, half, CODE_PANEL, 2), np.int8)
         steps, lengths = np.zeros(n_slots, np.float32), np.full(n_slots, np.inf, np.float32)
         owners = np.zeros(n_slots, np.int32)
-        for block in blocks.stream(_itself, title="Compressing"):
+        for block in blocks.stream(unchanged, title="Compressing"):
             places = expand_ranges(block.columns["first"], block.sizes)
             write_codes(block.values, centres, cells[places], slots[places], (codes, steps, lengths))
             owners[slots[places]] = np.repeat(block.positions, block.sizes)

@@ -7,8 +7,8 @@ import numpy as np
 
 from scalemil.bags.block import Block
 from scalemil.bags.collection import Bags, as_bags
-from scalemil.base.parameters import check_choice, check_count, check_flag
-from scalemil.base.scaling import Scaler
+from scalemil.base.parameters import check_choice, check_count
+from scalemil.base.scaling import Scaler, affordable_sample
 from scalemil.engine.blocks import Blocks
 from scalemil.engine.pairs import pair_matrix, plan_side
 from scalemil.engine.sampling import sample_instances
@@ -16,7 +16,11 @@ from scalemil.errors import InputError
 from scalemil.io.models import Saveable
 from scalemil.kernels.set_distances import METRICS, bag_distances
 
-_CENTRING_SAMPLE = 255
+_CENTRING_SAMPLE, _RANGE_SAMPLE = 255, 16_384
+
+
+def unchanged(block: Block) -> Block:
+    return block
 
 
 def scaled(block: Block, scaler: Scaler) -> Block:
@@ -31,9 +35,20 @@ def check_same_features(bags: Bags, others: Bags) -> None:
         )
 
 
-def fit_frame(bags: Bags, scale: bool, seed: int) -> tuple[Scaler, float]:
+def _range_scaler(sample: np.ndarray) -> Scaler:
+    """Unit variance makes the few values of a sparse feature huge, and they then decide every distance."""
+    mean, factor = Scaler.fit(sample).affine
+    ranges = sample.max(axis=0).astype(np.float64) - sample.min(axis=0)
+    return Scaler(np.stack([mean, 1 / np.where(factor > 0, ranges, np.inf)]))
+
+
+def fit_frame(bags: Bags, scale: bool | str, seed: int) -> tuple[Scaler, float]:
     """A map to float32 coordinates, and the length that one of their units stands for."""
-    check_flag("scale", scale)
+    check_choice("scale", scale, [True, False, "range"])
+    if scale == "range":
+        return _range_scaler(
+            sample_instances(bags, affordable_sample(_RANGE_SAMPLE, bags.n_features), seed)
+        ), 1.0
     if scale:
         return Scaler.from_bags(bags, seed), 1.0
     # A value of the data and a power of two add no rounding, and a median ignores outliers.
@@ -54,7 +69,7 @@ class Metric(Saveable):
     unit: float
 
     @classmethod
-    def fit(cls, bags: Bags, name: str, rank: int, scale: bool, seed: int) -> "Metric":
+    def fit(cls, bags: Bags, name: str, rank: int, scale: bool | str, seed: int) -> "Metric":
         check_choice("metric", name, METRICS)
         check_count("rank", rank)
         return cls(name, int(rank), *fit_frame(bags, scale, seed))
@@ -75,7 +90,7 @@ class Metric(Saveable):
 
 
 def pairwise_bag_distances(
-    a: Any, b: Any = None, metric: str = "min", *, rank: int = 2, scale: bool = False
+    a: Any, b: Any = None, metric: str = "min", *, rank: int = 2, scale: bool | str = False
 ) -> np.ndarray:
     """The float32 matrix of exact distances from each bag of `a` to each of `b`, or of `a` itself.
 
@@ -88,7 +103,8 @@ def pairwise_bag_distances(
         their mean. ``"chamfer"`` adds the two bags' means. ``"kth"`` is the larger of the two bags'
         `rank`-th smallest.
     rank : for ``"kth"``. A bag with fewer instances gives its largest.
-    scale : standardise features as they vary in `b`. Otherwise distances are in the data's own units.
+    scale : True gives each feature of `b` unit variance, and ``"range"`` a range of one. By default
+        distances are in the data's own units.
 
     Examples
     --------

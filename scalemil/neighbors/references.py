@@ -13,14 +13,10 @@ from scalemil.engine.planning import plan_blocks
 from scalemil.io.models import Saveable
 from scalemil.kernels.set_distances import candidate_distances
 from scalemil.kernels.tiles import as_instances
-from scalemil.neighbors.distances import Metric
+from scalemil.neighbors.distances import Metric, unchanged
 
 # Bags are copied into memory only if as much again is left for the index and the search.
 _HEADROOM = 2
-
-
-def _itself(block: Block) -> Block:
-    return block
 
 
 def _packed_values(bags: Bags) -> np.ndarray:
@@ -31,7 +27,7 @@ def _packed_values(bags: Bags) -> np.ndarray:
     if whole and bags.source.checked:
         return bags.source.values  # type: ignore[attr-defined]
     values, filled = np.empty((bags.n_instances, bags.n_features), bags.dtype), 0
-    for block in plan_blocks(bags, in_order=True).stream(_itself, title="Reading"):
+    for block in plan_blocks(bags, in_order=True).stream(unchanged, title="Reading"):
         values[filled : (filled := filled + len(block.values))] = block.values
     return values
 
@@ -82,7 +78,7 @@ def distances_to(queries: Block, bags: Bags, candidates: np.ndarray, metric: Met
         measure(source.values, source.offsets, numbers)
     elif len(wanted := np.unique(candidates[candidates >= 0])):
         numbers = np.full(len(bags) + 1, -1)
-        for block in plan_blocks(bags[wanted]).stream(_itself):
+        for block in plan_blocks(bags[wanted]).stream(unchanged):
             numbers[wanted[block.positions]] = np.arange(len(block))
             measure(block.values, block.offsets, numbers[candidates])
             numbers[wanted[block.positions]] = -1

@@ -42,7 +42,7 @@ class BagNeighbors(BagEstimator):
     method : ``"exact"`` or ``"approximate"``. ``"auto"`` is approximate past 100,000 instances, unless the
         index turns out to save nothing.
     recall : the share of true neighbours that the approximate search should find.
-    scale : standardise features. Otherwise distances are in the data's own units.
+    scale : as in `pairwise_bag_distances`. By default distances are in the data's own units.
 
     Attributes
     ----------
@@ -65,7 +65,7 @@ class BagNeighbors(BagEstimator):
         method: str = "auto",
         recall: float = 0.98,
         rank: int = 2,
-        scale: bool = False,
+        scale: bool | str = False,
         random_state: Any = 0,
     ) -> None:
         self.n_neighbors = n_neighbors

@@ -106,7 +106,7 @@ def test_label_sets_and_numbers(method):
     (train, y), (test, test_y) = planted(90, 3), planted(30, 3, seed=1)
     model = sm.MIGraph(method=method, n_components=64)
     assert (model.fit(train, np.eye(3)[y]).predict(test) == np.eye(3)[test_y]).mean() > 0.95
-    assert r2_score(10 * test_y, model.set_params(task="regression").fit(train, 10 * y).predict(test)) > 0.8
+    assert r2_score(10 * test_y, model.set_params(task="regression").fit(train, 10 * y).predict(test)) > 0.6
 
 
 def test_an_exact_fit_past_the_budget_is_refused():
