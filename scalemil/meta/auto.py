@@ -23,8 +23,8 @@ from scalemil.meta.validation import Validation, comparable_scores
 
 # The clock ends the search at three times the budget plus this, which leaves time to compile kernels.
 _GRACE_SECONDS = 20
-# With a held-out score this close to perfect, no further model could show itself to be better.
-_FLAWLESS = 0.995
+# A held-out score that misses perfection by less than this many bags leaves no model a way to look better.
+_FLAWLESS_BAGS = 0.4
 _GAUGED_BAGS, _GAUGED_INSTANCES = 32, 8192
 
 
@@ -119,12 +119,12 @@ class AutoClassifier(BagClassifier):
         targets = held.task.outputs(held.targets)
         weights = np.ones(len(targets)) if held.weights is None else held.weights
         scores: dict[str, np.ndarray] = {}
-        kept = {}
+        kept, flawless = {}, 1 - _FLAWLESS_BAGS / len(targets)
         for entry in entries:
             row, start = rows[entry.title], time.perf_counter()
             if scores and start > deadline:
                 row.update(bags=0, note="stopped by the clock")
-            elif not entry.essential and max(rows[title]["score"] for title in scores) >= _FLAWLESS:
+            elif not entry.essential and max(rows[title]["score"] for title in scores) >= flawless:
                 row.update(bags=0, note="not needed")
             else:
                 try:
@@ -136,8 +136,12 @@ class AutoClassifier(BagClassifier):
                     continue
                 scores[entry.title] = found
                 row.update(_merits(found, targets, weights, regression), seconds=time.perf_counter() - start)
-        mix, self.offsets_ = fit_blend(np.array(list(scores.values())), targets, weights, regression)
-        for title, weight in zip(scores, mix.tolist(), strict=True):
+        chance = 0 if regression else 0.5
+        useful = [title for title in scores if rows[title]["score"] > chance] or list(scores)[:1]
+        mix, self.offsets_ = fit_blend(
+            np.array([scores[title] for title in useful]), targets, weights, regression
+        )
+        for title, weight in zip(useful, mix.tolist(), strict=True):
             rows[title]["weight"] = weight
         return kept
 

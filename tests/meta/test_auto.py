@@ -1,0 +1,152 @@
+import zipfile
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit
+from sklearn.metrics import roc_auc_score
+from sklearn.tree import ExtraTreeRegressor
+
+import scalemil as sm
+from scalemil.bags.source import Source
+from scalemil.base.targets import supervise
+from scalemil.meta import auto
+from scalemil.meta.blending import fit_blend
+from scalemil.meta.candidates import schedule
+from scalemil.meta.statistics import TreeVotes
+from scalemil.meta.validation import Validation
+from tests.planted import planted
+
+
+def spread_out(n_bags, seed):
+    """Classes with the same mean, and no witness."""
+    random, labels = np.random.default_rng(seed), np.arange(n_bags) % 2
+    return [(1 + 0.25 * label) * random.normal(size=(12, 4)) for label in labels], labels
+
+
+@pytest.fixture(scope="module")
+def blend():
+    return sm.AutoClassifier(cv=3).fit(*spread_out(90, 0))
+
+
+def row_of(model, title):
+    return next(row for row in model.leaderboard_ if row["model"] == title)
+
+
+def shaped(n_bags, size, width):
+    """Bags that cannot be read."""
+
+    class Unreadable(Source):
+        sizes, n_features, dtype = np.full(n_bags, size), width, np.dtype("f4")
+
+        def reader(self, index):
+            pytest.fail("planning read the data")
+
+    return sm.Bags(Unreadable()), supervise(np.arange(n_bags) % 2)
+
+
+def test_finds_a_shift_of_the_whole_distribution(blend):
+    bags, labels = spread_out(400, 1)
+    assert roc_auc_score(labels, blend.decision_function(bags)) > 0.85
+    assert row_of(blend, "pooling")["score"] < 0.65
+    losses = [row["loss"] for row in blend.leaderboard_]
+    assert losses == sorted(losses)
+    assert set(blend.members_) == {row["model"] for row in blend.leaderboard_ if row["weight"]}
+
+
+def test_finds_a_rare_witness_and_then_looks_no_further():
+    (train, y), (test, test_y) = planted(60, size=200), planted(60, size=200, seed=1)
+    model = sm.AutoClassifier(cv=3).fit(train, y)
+    assert model.score(test, test_y) >= 0.95
+    assert np.mean([key[0] < 2 for key in model.key_instances(test[1::2])]) >= 0.9
+    assert row_of(model, "migraph")["note"] == "not needed"
+
+
+def test_a_blend_of_every_family_is_saved_as_plain_arrays(blend, tmp_path):
+    assert {"pooled trees", "pooled kernel"} & set(blend.members_)
+    sm.save_model(blend, tmp_path / "auto.smil")
+    assert not any(name.endswith(".skops") for name in zipfile.ZipFile(tmp_path / "auto.smil").namelist())
+    loaded, bags = sm.load_model(tmp_path / "auto.smil"), spread_out(10, 1)[0]
+    assert loaded.leaderboard_ == blend.leaderboard_
+    assert_array_equal(loaded.predict_proba(bags), blend.predict_proba(bags))
+    assert_array_equal(loaded.instance_scores(bags), blend.instance_scores(bags))
+
+
+def test_a_blend_does_not_depend_on_blocks_workers_or_spelling(blend):
+    train, y = spread_out(90, 0)
+    with sm.config(workers=1, block_size=20_000):
+        again = sm.AutoClassifier(cv=3, pos_label="a").fit(train, np.array(["b", "a"])[y])
+    assert_allclose(-again.decision_function(train), blend.decision_function(train), atol=0.05)
+
+
+def test_inner_folds_keep_twins_together():
+    random, patients = np.random.default_rng(0), np.arange(120) // 2
+    twins = random.normal(size=(60, 3, 90))[patients] + 0.01 * random.normal(size=(120, 3, 90))
+    bags = sm.Bags.from_arrays(twins, random.integers(2, size=60)[patients])
+    model = sm.AutoClassifier(time_budget=0.001)
+    assert model.fit(bags).leaderboard_[0]["score"] > 0.7
+    assert model.fit(bags.with_labels(groups=patients)).leaderboard_[0]["score"] < 0.62
+    assert row_of(model, "mifv")["note"] == "over the time budget"
+
+
+def test_numbers_and_label_sets():
+    (train, y), (test, test_y) = planted(60, 3), planted(60, 3, seed=1)
+    model = sm.AutoClassifier(cv=2, task="regression").fit(train, 1000 + 50 * y)
+    assert model.score(test, 1000 + 50 * test_y) > 0.7
+    sets = np.array([[1, 0, 0], [1, 1, 0], [0, 0, 1]])
+    assert np.mean(sm.AutoClassifier(cv=2).fit(train, sets[y]).predict(test) == sets[test_y]) > 0.9
+
+
+@pytest.mark.parametrize("labels", [[0, 1], [0, 0, 0, 1], [0, 1, 0, 1, 0, 1, 2]], ids=str)
+def test_classes_too_small_to_hold_out_are_still_learned(labels):
+    train, y = planted(labels=labels)
+    assert_array_equal(sm.AutoClassifier(cv=2).fit(train, y).predict(train), y)
+
+
+def test_the_clock_is_a_safety_stop(monkeypatch):
+    monkeypatch.setattr(auto, "_GRACE_SECONDS", -1000)
+    model = sm.AutoClassifier().fit(*planted())
+    assert list(model.members_) == ["pooling"] and row_of(model, "mifv")["note"] == "stopped by the clock"
+
+
+def test_the_plan_follows_the_shape_and_the_budget():
+    def plan(shape, seconds="auto"):
+        validation, entries, _ = schedule(*shaped(*shape), 5, seconds, 0)
+        return len(validation.training_sizes), {entry.title: entry.bags for entry in entries}
+
+    fits, bags = plan((100, 5, 166))
+    assert fits == 6 and set(bags.values()) == {100}
+    fits, bags = plan((1_000_000, 20, 64))
+    assert fits == 1 and bags["mifv"] == bags["misvm"] == 1_000_000 and 1000 <= bags["mi-kernel"] < 200_000
+    fits, bags = plan((400, 50_000, 1536))
+    assert fits == 4 and bags["misvm"] == 400 and bags["migraph"] == 0
+    assert plan((400, 50_000, 1536), 1e6)[1]["migraph"] == 400
+
+
+def test_a_sample_of_large_data_holds_every_class_and_no_held_out_bag():
+    class Spy(sm.MIFV):
+        def fit(self, X, y, sample_weight):
+            return X.index, y
+
+    bags, labels = shaped(30_000, 1, 1)[0], np.append(np.arange(29_997) % 2, [2, 2, 2])
+    validation = Validation.plan(bags, supervise(labels), 5, 0)
+    index, seen = validation.fit(Spy(), 100, fold=0)
+    assert len(index) <= 103 and set(seen) == {0, 1, 2} and (validation.folds[index] != 0).all()
+
+
+def test_the_blend_moves_from_the_average_to_the_truth():
+    random = np.random.default_rng(0)
+    scores = 2 * random.normal(size=(3, 20_000, 1))
+    targets = np.where(random.random((20_000, 1)) < expit(scores[0] + 0.5 * scores[1] - 1), 1.0, -1.0)
+    mix, offsets = fit_blend(scores, targets, np.ones(20_000), regression=False)
+    assert_allclose([*mix, *offsets], [1, 0.5, 0, -1], atol=0.05)
+    assert_allclose(fit_blend(scores[:, :2], targets[:2], np.ones(2), regression=False)[0], 1 / 3, atol=0.2)
+
+
+def test_tree_arrays_predict_as_the_trees_do():
+    values, outputs = np.random.default_rng(0).normal(size=(2, 80, 3)).astype(np.float32)
+    trees = [ExtraTreeRegressor(random_state=seed).fit(values[:50], outputs[:50]) for seed in range(4)]
+    votes = TreeVotes.from_trees([tree.tree_ for tree in trees], regression=True)
+    assert_allclose(
+        votes.scores(values), np.mean([tree.predict(values) for tree in trees], axis=0), atol=1e-6
+    )
