@@ -30,7 +30,7 @@ def add_learning_option(parser: ArgumentParser) -> None:
 
 
 def fit_options(args: Namespace, model: Any, bags: "Bags") -> dict[str, Any]:
-    """Keywords for ``model.fit``. Instance labels are often a truth to test against, so using them is opt-in."""
+    """Keywords for ``model.fit``. Instance labels are often kept for testing, so they are opt-in."""
     from sklearn.utils.validation import has_fit_parameter
 
     if not args.learn_instance_labels:

@@ -1,21 +1,36 @@
 """BARTMIP: Zhang and Zhou, "Multi-instance clustering with applications to multi-instance prediction",
 Applied Intelligence 2009."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from scalemil.bags.block import Block
 from scalemil.bags.collection import Bags
-from scalemil.base.parameters import check_choice, check_count, seed_from
+from scalemil.base.parameters import check_choice, check_count, check_flag, seed_from
 from scalemil.embedded.encoder import BagEncoder
 from scalemil.embedded.medoids import MeasuredSample, k_medoids
 from scalemil.engine import budget, settings
+from scalemil.engine.sampling import sample_instances
 from scalemil.neighbors.distances import Metric
 
 # "auto" takes no more medoids than make this many pairs with the training bags, down to the fewest.
 _PAIRS, _FEWEST_MEDOIDS = 2**23, 128
 _LEAST_EIGENVALUE = 1e-6
+_COVARIANCE_ROWS, _WIDEST_DECORRELATED = 16_384, 1024
+
+
+def _decorrelated(metric: Metric, bags: Bags, seed: int) -> Metric:
+    """The metric halfway to whitened features: all the way would lift noise to the level of signal."""
+    if bags.n_features > _WIDEST_DECORRELATED:
+        return metric
+    points = metric.scaler(sample_instances(bags, _COVARIANCE_ROWS, seed)).astype(np.float64)
+    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(points.T, bias=True)))
+    floor = 0.02 + bags.n_features / len(points)
+    gains = (variances / (variances.mean() or 1) + floor) ** -0.25
+    projection = ((axes * gains) @ axes.T).astype(np.float32)
+    return replace(metric, scaler=replace(metric.scaler, projection=projection))
 
 
 class BARTMIPEncoder(BagEncoder):
@@ -31,6 +46,8 @@ class BARTMIPEncoder(BagEncoder):
     output : ``"distance"`` is the paper's code. ``"kernel"`` passes it through a Gaussian as wide as the
         mean distance and decorrelates it, so that a linear model on the code acts as a kernel machine.
     scale : give each feature unit variance.
+    decorrelate : keep correlated features from counting several times in a distance, by whitening them
+        halfway. It has no effect beyond 1,024 features.
     sample_size : the most bags to cluster. Large bags are fewer, and are thinned.
 
     Examples
@@ -48,6 +65,7 @@ class BARTMIPEncoder(BagEncoder):
         rank: int = 2,
         output: str = "distance",
         scale: bool = True,
+        decorrelate: bool = False,
         sample_size: int = 2048,
         random_state: Any = 0,
     ) -> None:
@@ -56,14 +74,17 @@ class BARTMIPEncoder(BagEncoder):
         self.rank = rank
         self.output = output
         self.scale = scale
+        self.decorrelate = decorrelate
         self.sample_size = sample_size
         self.random_state = random_state
 
     def _fit(self, bags: Bags) -> None:
         check_count("n_medoids", self.n_medoids, also=["auto"])
+        check_flag("decorrelate", self.decorrelate)
         check_choice("output", self.output, ["distance", "kernel"])
         seed, count = seed_from(self.random_state), 0 if self.n_medoids == "auto" else int(self.n_medoids)
         metric = Metric.fit(bags, self.metric, self.rank, self.scale, seed)
+        metric = _decorrelated(metric, bags, seed) if self.decorrelate else metric
         sample = MeasuredSample.draw(bags, metric, self.sample_size, count, seed)
         count = count or min(len(sample.block) // 2, max(_FEWEST_MEDOIDS, _PAIRS // len(bags)))
         chosen = k_medoids(sample.distances, count, np.random.default_rng(seed))
@@ -97,7 +118,7 @@ class BARTMIPEncoder(BagEncoder):
 
     @property
     def _bytes_per_instance(self) -> int:
-        return 4 * self.n_features_in_
+        return 8 * self.n_features_in_
 
     def contributions(self, block: Block, weights: np.ndarray) -> np.ndarray:
         """An instance earns what its own distances to the medoids would do to the score, to first order."""

@@ -3,14 +3,25 @@
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
+from sklearn.linear_model import RidgeCV
 
 from scalemil.bags.collection import Bags
+from scalemil.bags.source import PackedSource
+from scalemil.base.bag_sample import sample_bags
+from scalemil.base.parameters import check_choice, seed_from
+from scalemil.base.predictor import only_labelled
 from scalemil.base.targets import Supervision
 from scalemil.embedded.bartmip import BARTMIPEncoder
 from scalemil.embedded.classifier import EmbeddedClassifier
 from scalemil.embedded.encoder import BagEncoder
 
 _BARELY = 1e-6
+_TRIAL_BAGS, _TRIAL_VALUES = 768, 2**20
+
+
+def _left_out_error(codes: np.ndarray, targets: np.ndarray) -> float:
+    return -float(RidgeCV([0.3, 1, 3]).fit(codes.astype(np.float64), targets).best_score_)
 
 
 class MIMLSVM(EmbeddedClassifier):
@@ -21,8 +32,13 @@ class MIMLSVM(EmbeddedClassifier):
     Gaussian kernel is built into the code, so that all labels share the passes of the linear solver.
     On one class or one number a bag, this is BARTMIP.
 
-    Training reads a sample and then all the data once, and keeps codes as `MIFV` does. Prediction is one
-    pass. Parameters are those of `BARTMIPEncoder` and `MIFV`.
+    Training reads samples and then all the data once, and keeps codes as `MIFV` does. Prediction is one pass.
+
+    Parameters
+    ----------
+    decorrelate : see `BARTMIPEncoder`. ``"auto"`` tries both on a sample, by leave-one-out ridge regression.
+
+    The other parameters are those of `BARTMIPEncoder` and `MIFV`.
 
     Examples
     --------
@@ -47,6 +63,7 @@ class MIMLSVM(EmbeddedClassifier):
         task: str = "classification",
         classifier: Any = None,
         scale: bool = True,
+        decorrelate: bool | str = "auto",
         sample_size: int = 2048,
         random_state: Any = 0,
     ) -> None:
@@ -60,11 +77,26 @@ class MIMLSVM(EmbeddedClassifier):
         self.task = task
         self.classifier = classifier
         self.scale = scale
+        self.decorrelate = decorrelate
         self.sample_size = sample_size
         self.random_state = random_state
 
     def _make_encoder(self) -> BagEncoder:
         return super()._make_encoder().set_params(output="kernel")
+
+    def _fit_encoder(self, bags: Bags, supervision: Supervision) -> BagEncoder:
+        check_choice("decorrelate", self.decorrelate, ["auto", True, False])
+        encoder = self._make_encoder()
+        if self.decorrelate == "auto":
+            known, supervision = only_labelled(bags, supervision)
+            n_instances, seed = _TRIAL_VALUES // max(bags.n_features, 64), seed_from(self.random_state)
+            sample = sample_bags(known, _TRIAL_BAGS // 8, _TRIAL_BAGS, n_instances, seed)
+            few = Bags(PackedSource(sample.values, sample.sizes))
+            targets = supervision.task.outputs(supervision.targets[sample.positions])
+            trials = (clone(encoder).set_params(n_medoids="auto", decorrelate=flag) for flag in (False, True))
+            errors = [_left_out_error(trial.fit_transform(few), targets) for trial in trials]
+            encoder.set_params(decorrelate=bool(errors[1] < errors[0]))
+        return encoder.fit(bags)
 
     def _fit(self, bags: Bags, supervision: Supervision) -> None:
         super()._fit(bags, supervision)

@@ -9,18 +9,21 @@ import numpy as np
 
 from scalemil.bags.block import Block
 from scalemil.bags.collection import Bags
+from scalemil.base.class_shares import shifted_shares
 from scalemil.base.parameters import check_positive
 from scalemil.base.predictor import only_labelled
 from scalemil.base.targets import Supervision
+from scalemil.engine.planning import plan_blocks
 from scalemil.errors import InputError
 from scalemil.instance.hyperplane import Hyperplane, fit_all, fit_block, penalty_for
 from scalemil.instance.misvm import MISVM, bag_margin_loss, instance_margin_loss
 from scalemil.instance.pooling import bag_scores
-from scalemil.instance.training import Training
+from scalemil.instance.training import Training, transformed
 
 # Unlabelled bags gain their weight by stages, so that early guesses can still be undone.
 _STAGES = (0.1, 0.3, 1.0)
 _INSTANCE_WEIGHT = 0.25
+_POOL_BAGS = 4096
 
 
 def semi_supervised_loss(scores: np.ndarray, block: Block, top_k: int) -> tuple[float, Any, np.ndarray]:
@@ -37,8 +40,8 @@ class MissSVM(MISVM):
 
     Instances of negative bags are labelled negative. Those of positive bags are unlabelled, and pay
     ``max(0, 1 - |score|)²`` for lying in the margin, while the bag's best must be positive. An unlabelled
-    bag takes whichever label costs least, with the labelled bags' share of positives, as in a transductive
-    SVM. The hinge is squared, and L-BFGS from MI-SVM's solution stands for the paper's CCCP.
+    bag takes whichever label costs least, with the share of positives held fixed as in a transductive SVM
+    (see `base.class_shares`). The hinge is squared, and L-BFGS from MI-SVM's solution stands for the paper's CCCP.
 
     Unlabelled bags add three rounds, each with one scoring pass and a fit as `MISVM` makes. Prediction is
     one pass.
@@ -114,7 +117,7 @@ class MissSVM(MISVM):
             return self._refit(training, plane)
         n_labelled, n_unlabelled = len(training.bags), len(self._unlabelled)
         bags = Bags(training.bags.source, np.append(training.bags.index, self._unlabelled.index))
-        n_positive = round(n_unlabelled * training.positive.mean())
+        n_positive = round(n_unlabelled * self._positive_share(training, self._unlabelled))
         for stage in _STAGES:
             weight = stage * self.unlabelled_weight * training.weights.mean()
             weights = np.append(training.weights, np.full(n_unlabelled, weight))
@@ -124,6 +127,18 @@ class MissSVM(MISVM):
             positive[n_labelled + np.argsort(-scores, kind="stable")[:n_positive]] = True
             plane = self._refit(replace(everything, positive=positive), plane)
         return plane
+
+    def _positive_share(self, training: Training, unlabelled: Bags) -> float:
+        pool = unlabelled[:: -(-len(unlabelled) // _POOL_BAGS)]
+        blocks = plan_blocks(pool, per_instance=8 * (pool.n_features + training.width))
+        blocks = blocks.map(transformed, training.transforms)
+
+        def score(held: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            plane = MISVM._learn_plane(self, training.without(held))
+            return training.gather(bag_scores, plane)[held, None], blocks.gather(bag_scores, plane)[:, None]
+
+        shares = shifted_shares(training.positive.astype(np.int64), len(pool), score, training.seed)
+        return float(training.positive.mean() if shares is None else shares[1])
 
     def _refit(self, training: Training, plane: Hyperplane) -> Hyperplane:
         loss, penalty = partial(semi_supervised_loss, top_k=plane.top_k), penalty_for(training.sample, self.C)

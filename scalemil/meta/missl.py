@@ -11,6 +11,7 @@ from sklearn.base import clone
 from scalemil.bags.block import Block, offsets_of
 from scalemil.bags.collection import Bags
 from scalemil.bags.source import PackedSource
+from scalemil.base.class_shares import against_pool, mixture_shares, shifted_shares
 from scalemil.base.parameters import check_count, seed_from
 from scalemil.base.predictor import BagClassifier
 from scalemil.base.targets import Supervision
@@ -24,6 +25,7 @@ from scalemil.neighbors.search import BagNeighbors
 _TRUST = 0.8
 _SWEEPS = 60
 _KEY_VALUES = 2**24
+_POOL_BAGS = 4096
 
 
 def propagate(neighbors: np.ndarray, guesses: np.ndarray, labelled: np.ndarray) -> np.ndarray:
@@ -58,8 +60,8 @@ class MISSL(BagClassifier):
 
     Two bags are alike in many ways that have nothing to do with their labels. So, as in MISSL, links follow
     the instances that the labelled bags point to: `estimator` picks each bag's key instances, where the paper
-    weighs all by diverse density. Labels spread over the nearest-neighbour graph of those, with classes held
-    to their labelled shares, and `estimator` learns again from the result. Unlike the paper's, the model
+    weighs all by diverse density. Labels spread over the nearest-neighbour graph of those, with each class held
+    to its share (see `base.class_shares`), and `estimator` learns again from the result. Unlike the paper's, the model
     predicts new bags without the graph.
 
     Each round explains and searches the bags of the graph, and fits `estimator` once. Prediction is its own.
@@ -122,16 +124,32 @@ class MISSL(BagClassifier):
         nodes = np.sort(np.concatenate([order[side[order]][:most] for side in (known, ~labelled)]))
         graph, fixed, guessed = bags[nodes], known[nodes], nodes[~known[nodes]]
         class_weights = np.bincount(codes[known], weights[known]) / sizes
-        for _ in range(self.n_rounds):
+        whole = len(np.unique(codes[nodes[fixed]])) == len(sizes)
+        shifted = self._pool_shares(graph, codes[nodes], fixed, seed) if whole else None
+        shares = sizes / sizes.sum() if shifted is None else shifted
+        for number in range(self.n_rounds):
+            if number and shifted is not None:
+                # The model now rests mostly on the pool, so labelled bags score nearly as if held out.
+                scores = self.estimator_._scores(graph)
+                shares = mixture_shares(against_pool(scores[fixed], scores[~fixed]), codes[nodes[fixed]])
             guesses = self.estimator_.predict_proba(graph)
             guesses[fixed] = np.eye(len(sizes))[codes[nodes[fixed]]]
             scores = propagate(self._neighbors(graph, seed), guesses, fixed)[~fixed]
-            scores = _with_shares(scores, sizes / sizes.sum())
+            scores = _with_shares(scores, shares)
             leads = np.diff(np.sort(scores, axis=1)[:, -2:])[:, 0]
             codes[guessed] = scores.argmax(axis=1)
             sureness = np.minimum(leads / (np.quantile(leads, 0.75) or 1), 1)
             weights[guessed] = sureness * class_weights[codes[guessed]]
             self.estimator_ = self._fitted(bags, codes, weights, seed)
+
+    def _pool_shares(self, bags: Bags, codes: np.ndarray, labelled: np.ndarray, seed: int) -> Any:
+        known, pool, codes = bags[labelled], bags[~labelled][:: -(-len(bags) // _POOL_BAGS)], codes[labelled]
+
+        def score(held: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            model = self._fitted(known[~held], codes[~held], np.ones((~held).sum()), seed)
+            return model._scores(known[held]), model._scores(pool)
+
+        return shifted_shares(codes, len(pool), score, seed) if len(pool) else None
 
     def _fitted(self, bags: Bags, codes: np.ndarray, weights: np.ndarray, seed: int) -> Any:
         """A model of the classes' numbers. One that can use bags without labels is shown those too."""
