@@ -14,7 +14,7 @@ from scalemil.errors import InputError
 def plan_witnesses(
     n_bags: int, n_instances: int, n_features: int, n_witnesses: int, random_state: Any
 ) -> tuple[np.random.Generator, np.ndarray]:
-    """Checks the sizes. Gives a generator, and a (bags, instances) mask with witnesses in every second bag."""
+    """Checks sizes. Gives a generator, and a (bags, instances) mask with witnesses in every second bag."""
     for name, value in {"n_bags": n_bags, "n_instances": n_instances, "n_features": n_features}.items():
         check_count(name, value)
     budget.require(n_bags * n_instances * (4 * n_features + 16), "The generated data", "ask for fewer bags")

@@ -23,7 +23,7 @@ _COVERAGES, _GOOD_AUC = (1, 0.8), 0.98
 
 @dataclass(frozen=True)
 class Rectangle(Detector):
-    """Scores how deep an instance lies inside its sides. Side i holds ``signs[i] × x[features[i]] <= limits[i]``."""
+    """Scores how deep an instance lies inside. Side i is ``signs[i] × x[features[i]] <= limits[i]``."""
 
     features: np.ndarray
     signs: np.ndarray

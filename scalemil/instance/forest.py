@@ -63,7 +63,7 @@ def _openmp() -> ThreadpoolController:
 
 
 def quantile_edges(values: np.ndarray, count: int) -> np.ndarray:
-    """For each feature a row of `count` thresholds, closer together in the tails, where rare witnesses lie."""
+    """For each feature `count` thresholds, closer together in the tails, where rare witnesses lie."""
     ordered = np.sort(values[:: -(-len(values) // _QUANTILE_ROWS)].T)
     shares = (1 - np.cos(np.linspace(0, np.pi, count + 2)[1:-1])) / 2
     places = (shares * (ordered.shape[1] - 1)).astype(np.intp)

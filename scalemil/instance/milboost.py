@@ -39,7 +39,7 @@ class Stumps(Detector):
         return 9 * len(self.features)
 
 
-def _loss(scores: np.ndarray, block: Block) -> tuple[float, Any, np.ndarray]:
+def boosting_loss(scores: np.ndarray, block: Block) -> tuple[float, Any, np.ndarray]:
     loss, slopes = logistic_noisy_or(scores, block)
     return loss, slice(None), slopes
 
@@ -97,7 +97,7 @@ class MILBoost(InstanceClassifier):
         if training.is_thinned:
             stumps = self._boost(training.refocused(stumps))
         voting = training.mapped(stumps.votes, len(stumps.features))
-        point = fit_all(voting, _loss, _RIDGE, np.append(stumps.coef, stumps.intercept))
+        point = fit_all(voting, boosting_loss, _RIDGE, np.append(stumps.coef, stumps.intercept))
         return replace(stumps, coef=point[:-1], intercept=float(point[-1]))
 
     def _boost(self, sample: Block) -> Stumps:

@@ -164,7 +164,7 @@ class Training:
         return bool((self._sample_plan[1] < self.bags.sizes[self.sampled]).any())
 
     def refocused(self, detector: Detector) -> Block:
-        """The sample again, in one pass over its bags, now keeping the instances that `detector` likes best."""
+        """The sample again, in one pass over its bags, keeping the instances that `detector` likes best."""
         chosen, counts = self._sample_plan
         block = join(self._plan(chosen).collect(_favourites, detector, int(counts.max()), title="Training"))
         return self._as_sample(select(block, np.argsort(block.positions)))

@@ -1,0 +1,128 @@
+"""What is particular to each method, against a peer or a planted truth."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.metrics import roc_auc_score
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.svm import LinearSVC
+
+import scalemil as sm
+from scalemil.bags.block import Block
+from scalemil.base.squashing import SquashingScaler
+from scalemil.datasets.needles import make_hypercube_bags, make_rare_witness_bags, make_square_bags
+from scalemil.instance.forest import Forest, grow_forest, quantile_edges
+from scalemil.instance.migbt import resampled
+from scalemil.instance.nystroem import KernelFeatures
+from scalemil.kernels.trees import bin_columns
+from tests.planted import planted
+
+VALUES = np.random.default_rng(0).normal(size=(200, 4)).astype(np.float32)
+SIDES = np.argsort(np.argsort(VALUES[:, 0] + VALUES[:, 1] * VALUES[:, 2])) >= 100
+
+
+def test_misvm_on_bags_of_one_is_an_svm():
+    plane = sm.MISVM(2, scale=False).fit(VALUES[:, None], SIDES).detectors_[0]
+    centred = VALUES - VALUES.mean(axis=0)
+    peer = LinearSVC(C=2 / np.square(centred).sum(axis=1).mean(), intercept_scaling=100).fit(centred, SIDES)
+    assert_allclose(plane.coef, peer.coef_[0], atol=0.01)
+
+
+def test_coef_gives_the_instance_scores():
+    bags, y = planted()
+    bags = [3 * bag + 10 for bag in bags]
+    model = sm.RMISVM(scale="standard").fit(bags, y)
+    assert_allclose(bags[1] @ model.coef_[0] + model.intercept_, model.instance_scores(bags)[1], atol=1e-3)
+    assert not hasattr(sm.MISVM(kernel="rbf", cv=None).fit(bags, y), "coef_")
+
+
+def test_rare_witnesses():
+    bags = make_rare_witness_bags(200, 400, 32, random_state=3)
+    model = sm.MISVM(top_k=3, cv=None).fit(bags[:100])
+    assert roc_auc_score(bags.labels[100:], model.decision_function(bags[100:])) > 0.98
+    assert_allclose(
+        np.sort(model.instance_scores(bags[:1])[0])[-3:].mean(), model.decision_function(bags[:1])
+    )
+
+
+def test_kernel_features_are_exact_at_the_landmarks():
+    block = Block(VALUES, np.arange(201), np.arange(200))
+    features = KernelFeatures.fit(block, np.arange(5), 512, 0.5, 0)(VALUES)
+    centring = np.eye(200) - 1 / 200
+    assert_allclose(features @ features.T, centring @ rbf_kernel(VALUES, gamma=0.5) @ centring, atol=3e-3)
+
+
+@pytest.mark.parametrize("make", [sm.DiverseDensity, sm.EMDD])
+def test_diverse_density_finds_the_target_and_its_features(make):
+    model = make(cv=None).fit(make_hypercube_bags(200, 10, 5, n_relevant=2, shell=1))
+    assert_allclose(model.targets_[0, :2], 0.15, atol=0.02)
+    assert model.scales_[0, :2].min() > 3 * model.scales_[0, 2:].max()
+
+
+def test_outside_in_keeps_every_positive_bag_and_no_negative_instance():
+    bags, y = planted()
+    model = sm.APR("outside-in", cv=None).fit(bags, y)
+    assert_array_equal([model.detectors_[0].scores(model.scaler_(bag)).max() >= 0 for bag in bags], y)
+
+
+def test_apr_finds_the_square():
+    model, test = sm.APR().fit(make_square_bags()), make_square_bags(random_state=1)
+    lower, upper = model.bounds_[0]
+    assert_allclose([lower, upper], [[0.1, 0.1], [0.2, 0.2]], atol=0.02)
+    assert_array_equal(
+        [((bag > lower) & (bag < upper)).all(axis=1).any() for bag in test], model.predict(test)
+    )
+
+
+def test_the_standard_box_is_that_of_all_positive_instances():
+    bags, y = planted()
+    model = sm.APR("standard", scale=False).fit(bags, y)
+    positives = np.vstack(bags[1::2])
+    widening = model.offsets_ / model.slopes_
+    assert_allclose(
+        model.bounds_[0], [positives.min(axis=0) - widening, positives.max(axis=0) + widening], atol=1e-4
+    )
+
+
+def test_forests_score_as_the_library_does():
+    boosters = [HistGradientBoostingClassifier(max_iter=n).fit(VALUES[:150], SIDES[:150]) for n in (3, 8)]
+    expected = np.mean([booster.decision_function(VALUES) for booster in boosters], axis=0)
+    assert_allclose(
+        Forest.mean_of([Forest.from_booster(booster) for booster in boosters]).scores(VALUES), expected
+    )
+
+
+def test_trees_grown_on_bins_apply_to_values():
+    edges = quantile_edges(VALUES, 15)
+    bins = bin_columns(VALUES, edges)
+    expected = HistGradientBoostingClassifier(max_iter=5).fit(bins, SIDES).decision_function(bins)
+    assert_allclose(
+        grow_forest(bins, edges, SIDES, np.ones(200), max_iter=5).scores(VALUES), expected, atol=1e-6
+    )
+
+
+def test_resampling_refills_each_bag_by_its_chances():
+    block = Block(np.empty((3000, 1)), np.arange(0, 3001, 3), np.arange(1000))
+    counts = resampled(np.tile([0.7, 0, 0.3], 1000), block, np.random.default_rng(0)).reshape(-1, 3)
+    assert (counts.sum(axis=1) == 3).all()
+    assert_allclose(counts.mean(axis=0) / 3, [0.7, 0, 0.3], atol=0.03)
+
+
+def test_migbt_gives_the_witness_most_of_the_probability():
+    train, test = (make_hypercube_bags(200, 30, 8, n_relevant=4, random_state=seed) for seed in (0, 1))
+    names = np.array(["normal", "cancer"])
+    chances = np.array(
+        sm.MIGBT(pos_label="cancer").fit(train, names[train.labels]).instance_probabilities(test)
+    )
+    assert_allclose(chances.sum(axis=1), 1)
+    assert chances.ravel()[test.instance_column("witness")].mean() > 0.8
+    assert_allclose(chances, sm.MIGBT().fit(train).instance_probabilities(test), atol=1e-9)
+
+
+def test_only_heavy_tails_are_squashed():
+    sample = np.column_stack([VALUES[:, 0], np.where(np.arange(200) < 2, 50, 0)])
+    scaler = SquashingScaler.for_tails(sample)
+    assert scaler.squashed.tolist() == [False, True]
+    assert scaler(sample).max() < 4
+    assert_allclose(scaler.restore(scaler(sample)), sample, atol=1e-3)
