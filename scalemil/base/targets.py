@@ -39,6 +39,11 @@ class Supervision:
 
 def factorize(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sorted distinct labels, and each bag's position among them."""
+    if labels.dtype.kind == "i" and len(labels) and 0 <= labels.min() <= labels.max() < len(labels):
+        # Counting is several times faster than sorting, and this runs serially in the driver.
+        present = np.bincount(labels) > 0
+        names = np.flatnonzero(present).astype(labels.dtype)
+        return names, (np.cumsum(present) - 1).astype(np.min_scalar_type(-len(names)))[labels]
     if labels.dtype.kind != "O":
         names = np.unique(labels)
         return names, np.searchsorted(names, labels).astype(np.min_scalar_type(-len(names)))
