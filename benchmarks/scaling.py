@@ -23,7 +23,7 @@ BUDGET = 2e9
 PROJECTED_BAGS, PROJECTED_WORKERS = 1e9, 256
 LINK_BYTES_A_SECOND = 1.25e9
 # As the engine sizes tasks on a cluster, at its worst; docs/clusters.md has the rule.
-TASKS_A_WORKER, BLOCKS_A_TASK, TASKS_A_LEAF = 12, 256, 16 / 15
+TASKS_A_WORKER, BLOCKS_A_TASK, TASKS_A_LEAF = 8, 256, 16 / 15
 COMMAND = """
 import contextlib, sys
 from scalemil.cli.main import main
@@ -137,6 +137,14 @@ def projection(targets: Targets, scratch: Path, sizes: list[int]) -> None:
             targets.report(f"{n_bags:,} bags on two workers: seconds", run["wall"], detail)
             runs.append(run)
     small, large = runs
+    # The budget leaves threads as much room for codes as the workers had.
+    with sm.config(workers=2, memory="3.5GB"):
+        on_threads, expected = timed(lambda: sm.MIFV(8).fit(sm.open_bags(paths[1])))
+    assert np.array_equal(model.coef_, expected.coef_)
+    detail = f"{large['wall']:.1f} s against {on_threads:.1f} s"
+    targets.at_most(
+        f"{sizes[1]:,} bags: two processes over two threads", large["wall"] / on_threads, 1.25, detail
+    )
     a_bag = {name: max(0, large[name] - small[name]) / (sizes[1] - sizes[0]) for name in ("driver", "bytes")}
     # Quick workers are the harder case for everything else.
     a_bag["workers"] = min(small["workers"] / sizes[0], large["workers"] / sizes[1])

@@ -24,7 +24,7 @@ Step = tuple[Callable[..., Any], tuple[Any, ...]]
 
 # A task costs fifteen times more on a cluster than on a thread, so there they are fewer and larger.
 _TASKS_A_THREAD, _MOST_BLOCKS_A_TASK = 16, 64
-_TASKS_A_CLUSTER_THREAD, _MOST_BLOCKS_A_CLUSTER_TASK = 6, 256
+_TASKS_A_CLUSTER_THREAD, _MOST_BLOCKS_A_CLUSTER_TASK = 4, 256
 
 
 def add(a: Any, b: Any) -> Any:

@@ -1,10 +1,8 @@
-"""Builds and runs Dask graphs, on threads or on the active ``distributed.Client``."""
+"""Runs Dask graphs, on threads or on the active ``distributed.Client``."""
 
-import pickle
 import sys
 import threading
-import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache, partial
@@ -12,16 +10,15 @@ from typing import Any
 
 import dask.config
 import dask.local
-from dask.task_spec import DataNode, Task, TaskRef
 
 from scalemil.engine import budget, settings
+from scalemil.engine.allocator import reuse_freed_memory
+from scalemil.engine.graphs import add_folds, fold, map_graph
 from scalemil.engine.progress import progress_bar
 from scalemil.engine.threads import serial_blas
 from scalemil.errors import ScalemilError
 
-# Powers of two, so that the graph's tree is part of the tree of `fold`. The wide one spares a busy scheduler.
-_FAN_IN, _WIDE_FAN_IN = 4, 16
-_MANY_TASKS = 256
+_MOST_WATCHED = 256
 _this_thread = threading.local()
 
 
@@ -88,6 +85,7 @@ def _run_task(function: Callable[[Any], Any], item: Any) -> Any:
 
 def _run_for_driver(block_bytes: int, function: Callable[[Any], Any], item: Any) -> Any:
     """Passes inside a task are cut as the driver would cut them, so that they round alike."""
+    reuse_freed_memory()
     settings.of_driver.block_bytes = block_bytes
     try:
         return _run_task(function, item)
@@ -95,56 +93,11 @@ def _run_for_driver(block_bytes: int, function: Callable[[Any], Any], item: Any)
         settings.of_driver.block_bytes = None
 
 
-def fold(combine: Callable[[Any, Any], Any], parts: Iterable[Any]) -> Any:
-    """Combine neighbours, then neighbouring results, and so on, holding one result a level.
-
-    Folding runs of 2, 4, 8... parts first, and then their results, is the same tree. So rounding does not
-    depend on how parts are shared out among tasks.
-    """
-    waiting: list[Any] = []
-    for count, part in enumerate(parts, 1):
-        waiting.append(part)
-        for _ in range((count & -count).bit_length() - 1):
-            waiting.append(combine(waiting.pop(-2), waiting.pop()))
-    while len(waiting) > 1:
-        waiting.append(combine(waiting.pop(-2), waiting.pop()))
-    return waiting[0]
-
-
-def _fold(combine: Callable[[Any, Any], Any], *parts: Any) -> Any:
-    return fold(combine, parts)
-
-
-class _Task(Task):
-    __slots__ = ()
-
-    def __dask_tokenize__(self) -> Any:
-        # Keys are fresh, so hashing the contents, at a millisecond a task, would tell Dask nothing.
-        return self.key
-
-
 def _graph(
     function: Callable[[Any], Any], items: Sequence[Any], remote: bool
 ) -> tuple[dict[Any, Any], list[Any]]:
-    def node(key: Any, value: Any) -> Any:
-        if not remote:
-            return DataNode(key, value)
-        from distributed.protocol.pickle import dumps
-
-        # The scheduler would unpickle a bare value, only to pickle it again.
-        return _Task(key, pickle.loads, DataNode(None, dumps(value)))
-
-    # Fresh keys: a cached result of an earlier pass must never stand in for this one.
-    name = f"scalemil-{uuid.uuid4().hex}"
-    shared = f"function-{name}"
-    graph = {shared: node(shared, function)}
-    runner = partial(_run_for_driver, settings.block_bytes()) if remote else _run_task
-    keys = [(name, at) for at in range(len(items))]
-    for key, item in zip(keys, items, strict=True):
-        graph[key] = _Task(
-            key, runner, TaskRef(shared), item if isinstance(item, TaskRef) else node(None, item)
-        )
-    return graph, keys
+    runner: Any = partial(_run_for_driver, settings.block_bytes()) if remote else _run_task
+    return map_graph(runner, function, items, remote)
 
 
 def _futures(client: Any, graph: dict[Any, Any], keys: list[Any]) -> list[Any]:
@@ -192,15 +145,7 @@ def run(
     graph, keys = _graph(function, items, remote=bool(client))
     count_of = dict(zip(keys, counts, strict=True))
 
-    def add_fold(parts: list[Any]) -> Any:
-        key = (f"combine-{keys[0][0]}", len(graph))
-        graph[key] = _Task(key, _fold, combine, *map(TaskRef, parts))
-        count_of[key] = sum(count_of[part] for part in parts)
-        return key
-
-    wanted, fan_in = keys, _WIDE_FAN_IN if client and len(keys) > _MANY_TASKS else _FAN_IN
-    while combine and len(wanted) > 1:
-        wanted = [add_fold(wanted[at : at + fan_in]) for at in range(0, len(wanted), fan_in)]
+    wanted = add_folds(graph, count_of, combine, remote=bool(client)) if combine else keys
     with progress_bar(title, sum(counts), unit) as advance:
         if client:
             with losses_explained():
@@ -245,9 +190,10 @@ def _run_on_cluster(
 ) -> list[Any]:
     from distributed import as_completed
 
-    # Watching a task keeps its result alive, so the bar follows the first level of the tree, not the leaves.
-    leaves = {key for key in count_of if not key[0].startswith("combine")}
-    watched = [key for key in count_of if graph[key].dependencies & leaves] or wanted
+    # Watching a task costs the scheduler messages, so in a large pass the bar follows the tree's first level.
+    watched = [key for key in count_of if not key[0].startswith("combine")]
+    if len(leaves := set(watched)) > _MOST_WATCHED:
+        watched = [key for key in count_of if graph[key].dependencies & leaves] or wanted
     keys = list(dict.fromkeys(watched + wanted))
     futures = dict(zip(keys, _futures(client, graph, keys), strict=True))
     results = [futures[key] for key in wanted]
