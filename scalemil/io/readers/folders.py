@@ -1,5 +1,6 @@
 """A folder with one file a bag: ``.h5``, ``.npy`` or ``.npz``. Files are read in place."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -166,7 +167,7 @@ def read_array_file(path: Path, options: Options) -> Source:
     ):
         return read_folder(path.parent, [path], options)
     budget.require(
-        sum(2 * np.prod(shape) * kind.itemsize for shape, kind in contents.values()), f"Reading {path}"
+        sum(2 * math.prod(shape) * kind.itemsize for shape, kind in contents.values()), f"Reading {path}"
     )
     return from_columns(
         {name: np.atleast_1d(load_array(str(path), name)) for name in contents}, names, options
