@@ -28,7 +28,13 @@ LOOPS = {
 }
 # metric: the least recall, and the least speed against the exact search
 SEARCHES = {"min": (0.98, 20), "chamfer": (0.95, 10), "max": (0.95, 10)}
-TRAIN = "import sys, scalemil as sm; sm.config(memory='4GB'); sm.CitationKNN().fit(sm.open_bags(sys.argv[1]))"
+TRAIN = """
+import sys, scalemil as sm
+sm.config(memory="4GB")
+model = sm.CitationKNN().fit(sm.open_bags(sys.argv[1]))
+search = model.neighbors_
+print(model.metric_, search.setting_, search.reverse_setting_, search.radii_recall_, file=sys.stderr)
+"""
 
 
 def cdist_loop(a: list[np.ndarray], b: list[np.ndarray], metric: str) -> np.ndarray:
@@ -113,12 +119,17 @@ def linear(args: Any, targets: harness.Targets) -> None:
         )
         quarter, _ = harness.timed(lambda m=model: m.fit(bags[: len(bags) // 4]))
         whole, _ = harness.timed(lambda m=model: m.fit(bags))
-        detail = f"{whole:.1f} s for {len(bags):,}; AUC {roc_auc_score(test.labels, model.decision_function(test)):.3f}"
+        auc = roc_auc_score(test.labels, model.decision_function(test))
+        detail = f"{whole:.1f} s for {len(bags):,}; AUC {auc:.3f}"
         targets.at_most(f"{name}: time for four times the bags", whole / quarter, 4.8, detail)
 
 
 def weka(args: Any, targets: harness.Targets) -> None:
     bags, path = sm.open_bags(args.data / "classic" / "elephant.mat").load(), args.scratch / "elephant.arff"
+    # Weka's CitationKNN learns nothing if a feature is constant in a training fold.
+    usual = np.median(np.concatenate(list(bags)), axis=0)
+    varied = sum((bag != usual).any(axis=0) for bag in bags) > 4
+    bags = sm.Bags.from_arrays([bag[:, varied] for bag in bags], bags.labels)
     write_arff(bags, path)
     folds = StratifiedKFold(10, shuffle=True, random_state=0)
     for name, peer in (("Citation-kNN", "CitationKNN -R 2 -C 4"), ("MI-Kernel", "MISMO")):

@@ -34,9 +34,11 @@ class CitationKNN(BagClassifier):
 
     A tied vote goes to the class of the nearest reference among the tied classes, where the paper says
     negative. Of equally distant bags the earlier is nearer. The paper fixes the metric and the counts; here
-    they default to whatever has the least leave-one-out squared error on up to 768 training bags.
+    they default to whatever has the least leave-one-out squared error on about 768 training bags, with
+    Chamfer unless another metric is clearly better.
 
-    Fitting searches for every training bag's neighbours. The model holds all training instances.
+    Fitting searches for every training bag's neighbours. Where that would take more than some minutes, it
+    estimates each one's `n_citers`-th distance by a lighter search. The model holds all training instances.
 
     An instance's score for a class is how much nearer it is to an instance of that class's bags than to
     one of the other bags, among the same sample of training bags.
@@ -51,7 +53,7 @@ class CitationKNN(BagClassifier):
     Attributes
     ----------
     metric_, n_references_, n_citers_ : the choices made.
-    neighbors_ : the fitted `BagNeighbors`, with its ``method_`` and ``recall_``.
+    neighbors_ : the fitted `BagNeighbors`, with its ``method_``, ``recall_`` and ``radii_recall_``.
 
     Examples
     --------
@@ -71,7 +73,7 @@ class CitationKNN(BagClassifier):
         metric: str = "auto",
         rank: int = 2,
         method: str = "auto",
-        recall: float = 0.99,
+        recall: float = 0.995,
         scale: bool | str = "range",
         class_weight: Any = None,
         pos_label: Any = None,
@@ -118,10 +120,8 @@ class CitationKNN(BagClassifier):
         shared = {name: getattr(self, name) for name in ("method", "recall", "rank", "scale", "random_state")}
         k = max(self.n_references_, self.n_citers_)
         self.neighbors_ = BagNeighbors(k, metric=self.metric_, **shared).fit(bags)
-        if self.n_citers_ >= len(bags):
-            self.neighbors_.set_radii(np.full(len(bags), np.inf, np.float32))
-        elif self.n_citers_:
-            self.neighbors_.set_radii(self.neighbors_.kneighbors(None, self.n_citers_)[0][:, -1].copy())
+        if self.n_citers_:
+            self.neighbors_.fit_radii(self.n_citers_)
 
     def _choose(self, sample: Block, outputs: np.ndarray) -> tuple[str, int, int]:
         metrics = _AUTO_METRICS if self.metric == "auto" else (self.metric,)

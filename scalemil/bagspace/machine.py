@@ -5,6 +5,7 @@ Gram matrix, or Nyström's map on landmark instances. Both end as an `Expansion`
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from scalemil.base.parameters import check_choice, check_count, check_positive, 
 from scalemil.base.predictor import BagClassifier
 from scalemil.base.scaling import affordable_sample
 from scalemil.base.targets import Supervision
-from scalemil.engine import budget
+from scalemil.engine import budget, executor
 from scalemil.engine.blocks import Blocks
 from scalemil.engine.caching import Held
 from scalemil.engine.planning import plan_blocks
@@ -120,16 +121,16 @@ class KernelMachine(BagClassifier):
             needed = 36 * len(bags) ** 2 + 2 * bags.nbytes + 8 * bags.n_instances * bags.n_features
             budget.require(needed, f"The exact kernel of {len(bags):,} bags", _INSTEAD)
         seed = seed_from(self.random_state)
-        kernel = self._choose(bags, supervision, seed)
+        kernel, gram = self._choose(bags, supervision, seed)
         if self.method_ == "exact":
-            self.expansion_ = self._fit_exactly(kernel, bags, supervision)
+            self.expansion_ = self._fit_exactly(kernel, gram, bags, supervision)
         else:
             self.expansion_ = self._fit_on_landmarks(replace(kernel, sampled=True), bags, supervision, seed)
 
-    def _choose(self, bags: Bags, supervision: Supervision, seed: int) -> SetKernel:
-        """Sets `gamma_` and `C_`."""
+    def _choose(self, bags: Bags, supervision: Supervision, seed: int) -> tuple[SetKernel, Any]:
+        """Sets `gamma_` and `C_`. Returns the kernel, and the bags' Gram matrix if the choice made one."""
         scaler, unit = fit_frame(bags, self.scale, seed)
-        self.gamma_, self.C_ = self.gamma, self.C
+        self.gamma_, self.C_, whole = self.gamma, self.C, None
         if "auto" in (self.gamma, self.C):
             task, targets, weights = supervision.task, supervision.targets, supervision.weights
             kept = np.arange(len(bags)) if weights is None else np.flatnonzero(weights)
@@ -143,18 +144,18 @@ class KernelMachine(BagClassifier):
                 np.ones(len(chosen)) if weights is None else weights[chosen],
             )
             grams = kernels.between(*2 * [kernels.weigh(sample)])
-            errors = np.array(
-                [leave_one_out_errors(gram, *truth, costs, task.kind != "regression") for gram in grams]
-            )
+            error = partial(leave_one_out_errors, *truth, costs, task.kind != "regression")
+            errors = np.array(executor.run(error, list(grams), local=True))
             row, column = np.unravel_index(errors.argmin(), errors.shape)
             self.gamma_, self.C_ = float(gammas[row] / unit**2), float(costs[column])
-        return SetKernel(self._kind, scaler, np.array([self.gamma_ * unit**2]))
+            whole = grams[row] if len(sample.values) == bags.n_instances else None
+        return SetKernel(self._kind, scaler, np.array([self.gamma_ * unit**2])), whole
 
     def _solve(self, rows: Blocks[Rows], width: int, supervision: Supervision) -> LinearModel:
         return fit_linear(rows, [range(width)], supervision, self.loss, self.C_)[0]
 
-    def _fit_exactly(self, kernel: SetKernel, bags: Bags, supervision: Supervision) -> Expansion:
-        order, factor = _factor(kernel.gram(bags, None, _INSTEAD))
+    def _fit_exactly(self, kernel: SetKernel, gram: Any, bags: Bags, supervision: Supervision) -> Expansion:
+        order, factor = _factor(kernel.gram(bags, None, _INSTEAD) if gram is None else gram)
         rank = factor.shape[1]
         rows = Rows(factor[np.argsort(order)], np.arange(len(bags)), supervision.columns)
         here = Blocks.from_loaders([Held(rows)], [len(bags)], block_bytes=0, in_memory=True)

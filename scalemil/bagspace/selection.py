@@ -23,7 +23,7 @@ def gamma_grid(sample: Block) -> np.ndarray:
 
 
 def leave_one_out_errors(
-    gram: np.ndarray, outputs: np.ndarray, weights: np.ndarray, costs: np.ndarray, hinge: bool
+    outputs: np.ndarray, weights: np.ndarray, costs: np.ndarray, hinge: bool, gram: np.ndarray
 ) -> np.ndarray:
     """For each of `costs`, the error of kernel least squares with a free intercept on the bag left out.
 

@@ -50,8 +50,8 @@ class BoundIndex(Saveable):
     def greatest_effort(self) -> float:
         return _GREATEST_EFFORT
 
-    def share_scanned(self, effort: float) -> float:
-        return 0.25 * effort / _GREATEST_EFFORT
+    def work(self, effort: float, size: float, d: int) -> float:
+        return 0.25 * effort / _GREATEST_EFFORT * len(self.order) * size * max(size, 16) * d
 
     def n_candidates(self, k: int, effort: float) -> int:
         return k

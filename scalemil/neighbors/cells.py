@@ -126,9 +126,9 @@ class CellIndex(Saveable):
     def greatest_effort(self) -> float:
         return 2.0 * len(self.centres) + 64
 
-    def share_scanned(self, effort: float) -> float:
-        """Roughly, the cost of a search against that of the exact one."""
-        return 0.5 * effort / len(self.centres)
+    def work(self, effort: float, size: float, d: int) -> float:
+        """Roughly, the multiplications that take as long as one query, if bags have `size` instances."""
+        return 0.5 * effort * size * len(self.owners) / len(self.centres) * d
 
     def n_candidates(self, k: int, effort: float) -> int:
         # At the greatest effort every bag is a candidate, so that tuning can reach any recall.

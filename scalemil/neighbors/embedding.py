@@ -30,6 +30,7 @@ _RIDGE = 1e-3
 _WIDTH = 64
 _CANDIDATES_AN_EFFORT = 4
 _SCANNED_A_CANDIDATE = 16
+_WORK_A_CANDIDATE = 4e4
 _ROWS_A_BATCH = 2**16
 
 
@@ -129,8 +130,8 @@ class EmbeddingIndex(Saveable):
     def greatest_effort(self) -> float:
         return len(self.cells) / _CANDIDATES_AN_EFFORT
 
-    def share_scanned(self, effort: float) -> float:
-        return 2 * effort / self.greatest_effort
+    def work(self, effort: float, size: float, d: int) -> float:
+        return _CANDIDATES_AN_EFFORT * effort * (size * max(size, 32) * d + _WORK_A_CANDIDATE)
 
     def n_candidates(self, k: int, effort: float) -> int:
         return min(len(self.cells), k + 1 + int(_CANDIDATES_AN_EFFORT * effort))

@@ -17,12 +17,16 @@ from scalemil.neighbors.approximate import Index, Setting, build_index, fill_gap
 from scalemil.neighbors.distances import Metric
 from scalemil.neighbors.exact import Found, search_exactly
 from scalemil.neighbors.references import References
+from scalemil.neighbors.thinning import draw_bags
 from scalemil.neighbors.tuning import tune
 
 METHODS = ("auto", "exact", "approximate")
 # Up to here, comparing all references with each other takes about as long as building and tuning an index.
 _EXACT_INSTANCES = 100_000
 _EXACT_BAGS = 100
+# What finding every bag's radius may cost, in multiplications: some minutes of one core, or so much a bag.
+_MOST_WORK, _LEAST_WORK_A_BAG = 2e13, 1e7
+_CALIBRATION_BAGS = 128
 
 
 class BagNeighbors(BagEstimator):
@@ -100,9 +104,15 @@ class BagNeighbors(BagEstimator):
     def _tuned(self, k: int, radii: np.ndarray | None = None) -> Setting | None:
         if self.index_ is None:
             return None
-        setting = tune(self.references_.bags, self.metric_, self.index_, k, self.recall, self.seed_, radii)
-        useless = self.index_.share_scanned(setting.effort) > 0.5 or setting.recall < self.recall
-        return None if useless and self.method == "auto" else setting
+        bags = self.references_.bags
+        setting = tune(bags, self.metric_, self.index_, k, self.recall, self.seed_, radii)
+        exact_work = bags.n_instances * bags.sizes.mean() * bags.n_features
+        no_gain = self._work(setting.effort) > exact_work / 2 and exact_work * len(bags) <= _MOST_WORK
+        return None if no_gain and self.method == "auto" else setting
+
+    def _work(self, effort: float) -> float:
+        size = self.references_.sizes.mean()
+        return self.index_.work(effort, size, self.n_features_in_) if self.index_ else 0
 
     @property
     def method_(self) -> str:
@@ -126,9 +136,37 @@ class BagNeighbors(BagEstimator):
         found = self.search(None if X is None else self._query_bags(X), k, reverse=False)
         return found.distances, found.neighbors
 
-    def set_radii(self, radii: np.ndarray) -> None:
-        """Give each fitted bag a radius, so that `search` can find the bags that a query lies within."""
-        self.radii_ = radii
+    def _radii(self, k: int) -> np.ndarray:
+        bags, self.radii_recall_ = self.references_.bags, self.recall_
+        if k >= len(bags):
+            return np.full(len(bags), np.inf, np.float32)
+        allowed = max(_MOST_WORK / len(bags), _LEAST_WORK_A_BAG)
+        if not (self.index_ and self.setting_) or self._work(self.setting_.effort) <= allowed:
+            return self.search(None, k, reverse=False).distances[:, -1].copy()
+
+        def nearest(itself: np.ndarray, count: int, effort: float) -> np.ndarray:
+            sides = (bags[itself], itself, bags, self.metric_)
+            return fill_gaps(search_index(*sides, index, Setting(count, effort, 0)), *sides).distances
+
+        # A lighter search misses some neighbours, so an earlier one of those found stands in for the k-th.
+        index, effort = self.index_, self.setting_.effort
+        some, light = (
+            draw_bags(len(bags), _CALIBRATION_BAGS, self.seed_),
+            effort * allowed / self._work(effort),
+        )
+        wanted, found = nearest(some, k, effort)[:, -1:], nearest(some, k, light)
+        self.radii_recall_ = float(np.mean(found <= wanted)) * self.recall_
+        return nearest(np.arange(len(bags)), int(np.abs(found - wanted).mean(axis=0).argmin()) + 1, light)[
+            :, -1
+        ].copy()
+
+    def fit_radii(self, k: int) -> None:
+        """Give each fitted bag the distance to its `k`-th neighbour as a radius, for a reverse `search`.
+
+        Where that would take more than some minutes, the radii are estimated by a lighter search.
+        `radii_recall_` is the share of neighbours that it found.
+        """
+        self.radii_ = radii = self._radii(k)
         if self.index_:
             self.index_ = self.index_.with_radii(radii / np.float32(self.metric_.unit))
         self.reverse_setting_ = self._tuned(1, radii)

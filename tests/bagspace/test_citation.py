@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import scalemil as sm
+from scalemil.neighbors import search
 from tests.neighbors.naive import distances, ragged
 from tests.planted import planted
 
@@ -64,3 +65,13 @@ def test_an_index_gives_nearly_the_same_votes_after_saving(metric, tmp_path):
     shares = sm.load_model(tmp_path / "model.smil").predict_proba(bags[600:])
     assert rough.neighbors_.reverse_setting_.recall >= 0.99
     assert np.isclose(shares, exact.predict_proba(bags[600:]), atol=1e-4).all(axis=1).mean() > 0.9
+
+
+def test_radii_from_a_lighter_search_are_close_and_say_so(monkeypatch):
+    bags = sm.make_bags(800, 6, 9).load()
+    exact = sm.CitationKNN(8, 10, metric="chamfer").fit(bags).neighbors_
+    monkeypatch.setattr(search, "_MOST_WORK", 0)
+    monkeypatch.setattr(search, "_LEAST_WORK_A_BAG", 2e5)
+    light = sm.CitationKNN(8, 10, metric="chamfer", method="approximate").fit(bags).neighbors_
+    assert light.radii_recall_ < 0.9 < exact.radii_recall_
+    assert abs(np.median(light.radii_ / exact.radii_) - 1) < 0.02

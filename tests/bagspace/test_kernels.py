@@ -80,7 +80,7 @@ def test_leave_one_out_errors_equal_refitting():
             gram[rest][:, rest] + 1e6, y[rest], weights[rest]
         )
         expected += weights[left] * np.square(peer.predict(gram[[left]][:, rest] + 1e6) - y[left]).sum()
-    assert_allclose(leave_one_out_errors(gram, y, weights, np.array([5.0]), hinge=False), expected, rtol=1e-4)
+    assert_allclose(leave_one_out_errors(y, weights, np.array([5.0]), False, gram), expected, rtol=1e-4)
 
 
 @pytest.mark.parametrize("model", MODELS, ids=repr)
