@@ -44,7 +44,7 @@ def _generate(numbered: list[tuple[int, Any]], generator: BagGenerator, skip: bo
     if cv2.getNumThreads() > 1:
         cv2.setNumThreads(1)  # On a cluster's worker.
     # Once glibc has freed a block this large, it keeps an image's temporaries for the next image. Otherwise
-    # it may hand them back each time, and page faults halve SIFT's speed. The block is never touched.
+    # it may hand them back each time, and page faults slow SIFT by a third. The block is never touched.
     np.empty(_WORK_BYTES // 2, np.uint8)
     results: list[Any] = []
     for position, image in numbered:
