@@ -4,8 +4,9 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache, partial
+from itertools import cycle
 from typing import Any
 
 import dask.config
@@ -108,7 +109,14 @@ def _futures(client: Any, graph: dict[Any, Any], keys: list[Any]) -> list[Any]:
 
 def submit(client: Any, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
     """Futures of ``function(item)``, which the cluster holds, and computes again if a worker is lost."""
-    return _futures(client, *_graph(function, items, remote=True)) if len(items) else []
+    if not len(items):
+        return []
+    graph, keys = _graph(function, items, remote=True)
+    # Later passes run where these results lie, and the scheduler would share them out unevenly.
+    threads = sorted((turn, address) for address, count in client.nthreads().items() for turn in range(count))
+    places = dict(zip(graph, cycle([address] for _, address in threads), strict=False))
+    with dask.annotate(workers=places.get, allow_other_workers=True) if places else nullcontext():
+        return _futures(client, graph, keys)
 
 
 def run(
