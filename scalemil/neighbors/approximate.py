@@ -77,7 +77,9 @@ def search_index(
     radii: np.ndarray | None = None,
 ) -> Found:
     """As `search_exactly`, but with `radii` it finds only the references that each query reaches."""
-    a_block = np.clip(len(queries) // _BLOCKS_WANTED, _LEAST_QUERIES, _MOST_QUERIES)
+    a_block = np.clip(
+        len(queries) // _BLOCKS_WANTED, min(_LEAST_QUERIES, len(queries) // 4 + 1), _MOST_QUERIES
+    )
     blocks = plan_blocks(
         queries, per_bag=int(settings.block_bytes() / a_block / 2), columns={"itself": itself}
     )

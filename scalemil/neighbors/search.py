@@ -25,7 +25,7 @@ METHODS = ("auto", "exact", "approximate")
 _EXACT_INSTANCES = 100_000
 _EXACT_BAGS = 100
 # What finding every bag's radius may cost, in multiplications: some minutes of one core, or so much a bag.
-_MOST_WORK, _LEAST_WORK_A_BAG = 2e13, 1e7
+_MOST_WORK, _LEAST_WORK_A_BAG = 5e12, 1e7
 _CALIBRATION_BAGS = 128
 
 
@@ -98,17 +98,26 @@ class BagNeighbors(BagEstimator):
             with serial_blas():
                 self.index_ = build_index(self.references_.bags, self.metric_, self.seed_)
             self.setting_ = self._tuned(min(self.n_neighbors, len(bags) - 1))
-            self.index_ = self.index_ if self.setting_ else None
+            # An index that loses to the exact search at this recall may still be needed to estimate radii.
+            if not self.setting_ and self._exact_work * len(bags) <= _MOST_WORK:
+                self.index_ = None
         return self
 
     def _tuned(self, k: int, radii: np.ndarray | None = None) -> Setting | None:
-        if self.index_ is None:
+        """None if the exact search should serve, because the recall would cost as much."""
+        if self.index_ is None or (radii is not None and self.setting_ is None):
             return None
-        bags = self.references_.bags
-        setting = tune(bags, self.metric_, self.index_, k, self.recall, self.seed_, radii)
-        exact_work = bags.n_instances * bags.sizes.mean() * bags.n_features
-        no_gain = self._work(setting.effort) > exact_work / 2 and exact_work * len(bags) <= _MOST_WORK
-        return None if no_gain and self.method == "auto" else setting
+        most, auto = self.index_.greatest_effort, self.method == "auto"
+        most = min(most, self._exact_work / self._work(1)) if auto else most
+        setting = tune(
+            self.references_.bags, self.metric_, self.index_, k, self.recall, most, self.seed_, radii
+        )
+        return None if auto and setting.recall < self.recall else setting
+
+    @property
+    def _exact_work(self) -> float:
+        sizes = self.references_.sizes
+        return sizes.sum() * sizes.mean() * self.n_features_in_
 
     def _work(self, effort: float) -> float:
         size = self.references_.sizes.mean()
@@ -141,24 +150,22 @@ class BagNeighbors(BagEstimator):
         if k >= len(bags):
             return np.full(len(bags), np.inf, np.float32)
         allowed = max(_MOST_WORK / len(bags), _LEAST_WORK_A_BAG)
-        if not (self.index_ and self.setting_) or self._work(self.setting_.effort) <= allowed:
+        work = self._work(self.setting_.effort) if self.setting_ else self._exact_work
+        if self.index_ is None or work <= allowed:
             return self.search(None, k, reverse=False).distances[:, -1].copy()
+        index, effort = self.index_, allowed / self._work(1)
 
-        def nearest(itself: np.ndarray, count: int, effort: float) -> np.ndarray:
+        def nearest(itself: np.ndarray, count: int) -> np.ndarray:
             sides = (bags[itself], itself, bags, self.metric_)
             return fill_gaps(search_index(*sides, index, Setting(count, effort, 0)), *sides).distances
 
         # A lighter search misses some neighbours, so an earlier one of those found stands in for the k-th.
-        index, effort = self.index_, self.setting_.effort
-        some, light = (
-            draw_bags(len(bags), _CALIBRATION_BAGS, self.seed_),
-            effort * allowed / self._work(effort),
-        )
-        wanted, found = nearest(some, k, effort)[:, -1:], nearest(some, k, light)
-        self.radii_recall_ = float(np.mean(found <= wanted)) * self.recall_
-        return nearest(np.arange(len(bags)), int(np.abs(found - wanted).mean(axis=0).argmin()) + 1, light)[
-            :, -1
-        ].copy()
+        some = draw_bags(len(bags), _CALIBRATION_BAGS, self.seed_)
+        wanted = search_exactly(bags[some], some, bags, self.metric_, k).distances[:, -1:]
+        found = nearest(some, k)
+        self.radii_recall_ = float(np.mean(found <= wanted * np.float32(1 + 1e-6)))
+        stand_in = int(np.abs(found - wanted).mean(axis=0).argmin()) + 1
+        return nearest(np.arange(len(bags)), stand_in)[:, -1].copy()
 
     def fit_radii(self, k: int) -> None:
         """Give each fitted bag the distance to its `k`-th neighbour as a radius, for a reverse `search`.

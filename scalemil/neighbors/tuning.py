@@ -15,19 +15,19 @@ _REFINEMENTS = 3
 
 
 def _least_effort(
-    measure: Callable[[float], tuple[float, float]], index: Index, target: float
+    measure: Callable[[float], tuple[float, float]], most: float, target: float
 ) -> tuple[float, float]:
     """The effort at which the recall passes `target` by its standard error, and that recall."""
 
     def enough(effort: float) -> float | None:
         recall, error = measure(effort)
-        return recall if recall - error >= target or effort >= index.greatest_effort else None
+        return recall if recall - error >= target or effort >= most else None
 
-    high = 1.0
+    high = min(1.0, most)
     while (recall := enough(high)) is None:
-        high = min(2 * high, index.greatest_effort)
+        high = min(2 * high, most)
     low = high / 2
-    for _ in range(_REFINEMENTS if high > 1 else 0):
+    for _ in range(_REFINEMENTS if high > 1 and recall >= target else 0):
         middle = (low * high) ** 0.5
         better = enough(middle)
         low, high, recall = (middle, high, recall) if better is None else (low, middle, better)
@@ -48,12 +48,13 @@ def tune(
     index: Index,
     k: int,
     target: float,
+    most: float,
     seed: int,
     radii: np.ndarray | None = None,
 ) -> Setting:
     """The setting that finds `target` of the `k` nearest, or with `radii` of the bags that a query reaches.
 
-    The queries are references, each hidden from itself.
+    The queries are references, each hidden from itself. The effort stops at `most`, whatever the recall.
     """
     n_queries = int(np.clip(_QUERY_INSTANCES / references.sizes.mean(), _LEAST_QUERIES, _MOST_QUERIES))
     itself = draw_bags(len(references), n_queries, seed + 1)
@@ -72,4 +73,4 @@ def tune(
         found = search_index(queries, itself, references, metric, index, Setting(width, effort, 0), radii)
         return _share_found(count(found), count(truth))
 
-    return Setting(width, *_least_effort(measure, index, target))
+    return Setting(width, *_least_effort(measure, most, target))
