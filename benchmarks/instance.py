@@ -1,6 +1,7 @@
 """Instance-space learners: accuracy, witnesses found, and speed beside Weka and MIFV."""
 
 import subprocess
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ MODELS: dict[str, tuple[Any, list[float]]] = {
     "multifold": (sm.MultiFoldMIL(), []),
     "migbt": (sm.MIGBT(), []),
 }
-REPEATS = 3
+REPEATS = 2
 WEKA = Path("/usr/share/java/weka.jar")
 FALSE_ALARMS = (0.002, 0.01, 0.05, 0.2)
 
@@ -59,13 +60,13 @@ def weka(args: Any, targets: harness.Targets) -> None:
     folds = StratifiedKFold(10, shuffle=True, random_state=0)
     for name, peer in (("MI-SVM", "MISVM"), ("dd", "MIDD"), ("emdd", "MIEMDD")):
         model = MODELS[name][0].fit(bags)
-        seconds, scores = harness.timed(lambda: cross_val_score(model, bags, bags.labels, cv=folds), 2)  # noqa: B023
+        seconds, scores = harness.timed(partial(cross_val_score, model, bags, bags.labels, cv=folds), 2)
         command = ["java", "-cp", WEKA, f"weka.classifiers.mi.{peer}", "-t", path, "-x", "10", "-o", "-v"]
         # Weka is stopped once the ratio is proved.
         limit = max(12 * seconds, 20)
         try:
             theirs, done = harness.timed(
-                lambda: subprocess.run(command, capture_output=True, text=True, timeout=limit)
+                partial(subprocess.run, command, capture_output=True, text=True, timeout=limit)
             )
         except subprocess.TimeoutExpired:
             theirs, outcome = limit, "unfinished, so the ratio is a lower bound"
