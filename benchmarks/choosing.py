@@ -80,7 +80,8 @@ def small(args, targets):
 def million(args, targets):
     bags, test = workload("many", args.scratch, round(1_000_000 * args.scale)), held_out("many")
     sm.AutoClassifier().fit(bags[:100])
-    (base, mifv), (seconds, auto) = (timed(lambda m=m: m().fit(bags)) for m in (sm.MIFV, sm.AutoClassifier))
+    base, mifv = timed(lambda: sm.MIFV().fit(bags), 2)
+    seconds, auto = timed(lambda: sm.AutoClassifier().fit(bags))
     areas = [roc_auc_score(test.labels, model.decision_function(test)) for model in (auto, mifv)]
     detail = f"{seconds:.1f} s against {base:.1f} s; AUC {areas[0]:.3f} against {areas[1]:.3f}"
     targets.at_most(f"Time of auto over MIFV's, {len(bags):,} bags", seconds / base, 5, detail)

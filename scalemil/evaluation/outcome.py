@@ -24,7 +24,7 @@ def _plain(value: float) -> float | None:
 def number_text(value: float | None, sign: str = "") -> str:
     if value is None:
         return "undefined"
-    return format(value, sign + (".3f" if value == 0 or 0.0005 <= abs(value) < 1000 else ".3g"))
+    return format(value, sign + (".3f" if value == 0 or 0.01 <= abs(value) < 1000 else ".3g"))
 
 
 class Evaluation:
@@ -74,7 +74,7 @@ class Evaluation:
     def results(self) -> list[dict[str, Any]]:
         draws = {model: self._draws(model) for model in self.trials}
         tested = np.concatenate([trial.positions for trial in self.trials[self.baseline]])
-        n_units = np.count_nonzero(np.bincount(self.truth.groups[tested]))
+        n_units = int(np.count_nonzero(np.bincount(self.truth.groups[tested])))
         rows = []
         for model, found in draws.items():
             found = found | {"gain": found[self.main_metric] - draws[self.baseline][self.main_metric]}

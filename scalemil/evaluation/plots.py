@@ -150,9 +150,9 @@ def plot_sizes(bags: Bags, ax: Any = None) -> Any:
     edges = np.geomspace(least, most + 1, 30).round() if skewed else np.arange(least, most + step + 1, step)
     names = [] if labels is None or labels.ndim > 1 else sorted(set(labels.tolist()), key=str)
     parts = {_literal(name): sizes[labels == name] for name in names} if len(names) <= 6 else {}
-    edges = np.unique(edges) - 0.5
+    bins = np.unique(edges) - 0.5
     steps = [
-        ax.stairs(np.histogram(part, edges)[0], edges, fill=True, alpha=0.5)
+        ax.stairs(np.histogram(part, bins)[0], bins, fill=True, alpha=0.5)
         for part in parts.values() or [sizes]
     ]
     if parts:

@@ -23,7 +23,7 @@ _MOST_SIZED = 2**22
 
 
 def _pairs_text(bags: Bags, pairs: np.ndarray) -> str:
-    shown = "; ".join(" and ".join(map(repr, bags[pair].ids.tolist())) for pair in pairs[:5])
+    shown = "; ".join(" and ".join(map(repr, bags[list(pair)].ids.tolist())) for pair in pairs[:5])
     return shown + (f"; and {len(pairs) - 5:,} more" if len(pairs) > 5 else "")
 
 

@@ -42,7 +42,7 @@ class AutoClassifier(BagClassifier):
     Parameters
     ----------
     time_budget : seconds, on two cores of a recent server. ``"auto"`` is what mean pooling, `MIFV` and
-        `MISVM` need, plus 10 for the rest. Mean pooling always runs. A much slower machine stops the search
+        `MISVM` need, plus 7 for the rest. Mean pooling always runs. A much slower machine stops the search
         at three times the budget plus 20 seconds, and the leaderboard says so.
     cv : the most inner folds. Three are used where more would crowd out a family.
     task : ``"regression"`` predicts numbers. Label sets need no setting.

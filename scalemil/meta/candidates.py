@@ -16,7 +16,7 @@ from scalemil.meta.validation import Validation
 
 # Budgets are for this many cores whatever the machine has, because the workers must not change the model.
 _CORES = 2
-_FURTHER_SECONDS = 10
+_FURTHER_SECONDS = 7
 _FEWEST_FOLDS = 3
 # A model on fewer bags than this, out of more, cannot keep up with those that see them all.
 _LEAST_SAMPLE = 1000
