@@ -83,7 +83,7 @@ class Journal:
 
     def _keep(self, entry: Path, result: list[Any], most_bytes: float) -> None:
         buffers: list[pickle.PickleBuffer] = []
-        parts = [
+        parts: list[Any] = [
             pickle.dumps(result, 5, buffer_callback=buffers.append),
             *(buffer.raw() for buffer in buffers),
         ]

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -58,7 +59,7 @@ def plan_blocks(
     while at < len(starts) - 1:
         at = max(at + 1, bisect_right(starts, cost_before(edges[-1]) + limit, at, key=cost_before) - 1)
         edges.append(starts[at])
-    loaders = [
+    loaders: list[Any] = [
         bags.loader(np.arange(start, stop) if order is None else order[start:stop], columns)
         for start, stop in pairwise(edges)
     ]

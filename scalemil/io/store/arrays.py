@@ -73,7 +73,7 @@ class StoredArray:
             if len(grid) != len(shape) or not all(isinstance(n, int) and n > 0 for n in (*shape, *grid)):
                 raise ValueError(f"shape {shape} with chunks {grid}")
             name = str(metadata["data_type"])
-            dtype = TEXT if name == "string" else _NUMBERS.get(name)
+            dtype: Any = TEXT if name == "string" else _NUMBERS.get(name)
             ours = (
                 dtype is not None
                 and metadata["codecs"] == chunks.codecs_for(dtype)
@@ -183,7 +183,9 @@ class StoredArray:
         across = [range(-(-length // step)) for length, step in zip(self.shape[1:], grid[1:], strict=True)]
         for place in product(range(first, first + len(out)), *across):
             key = array.metadata.encode_chunk_key(place)
-            region = tuple(slice(at * step, (at + 1) * step) for at, step in zip(place, grid, strict=True))
+            region: Any = tuple(
+                slice(at * step, (at + 1) * step) for at, step in zip(place, grid, strict=True)
+            )
             (stored,) = chunks.fetch([self.folder / key])
             # Blosc trusts the length in its header, and would read past the end of a short chunk.
             if blosc and int.from_bytes(stored[12:16], "little") != len(stored):

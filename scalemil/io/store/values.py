@@ -115,7 +115,7 @@ def _with_names(part: Part, names: list[Any]) -> Part:
         return part
     values = np.zeros((part.count, len(names)), part.values.dtype)
     values[:, [names.index(name) for name in part.names or ()]] = part.values
-    missing = None if part.missing is None else np.repeat(part.missing.all(axis=1)[:, None], len(names), 1)
+    missing = None if part.missing is None else np.repeat(part.missing.all(1, keepdims=True), len(names), 1)
     return Part(part.count, values, missing, names)
 
 
