@@ -5,6 +5,7 @@ python -m benchmarks.beyond [PART ...] --data FOLDER
 
 from argparse import Namespace
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -93,7 +94,7 @@ def clustering(args: Namespace, targets: Targets) -> None:
         models = {"BAMIC": sm.BAMIC(), "M3IC": sm.M3IC(), "BAMIC, one medoid": sm.BAMIC(n_medoids=1)}
         for title, model in models.items():
             model.set_params(n_clusters=n_groups).fit(bags[:100])
-            seconds, found = timed(lambda: model.fit_predict(bags))  # noqa: B023
+            seconds, found = timed(partial(model.fit_predict, bags))
             what = f"{len(bags):,} bags, {rate:.0%} planted, {title}, ARI"
             if "," in title:
                 targets.report(what, adjusted_rand_score(bags.labels, found), f"{seconds:.1f} s")
@@ -105,12 +106,14 @@ def clustering(args: Namespace, targets: Targets) -> None:
 def compare(
     targets: Targets, what: str, trial: Callable[[sm.Bags, sm.Bags, int], tuple[float, float]]
 ) -> None:
-    """`trial` gives two test accuracies, the first of which should be higher, from a pool, test bags and a seed."""
+    """From a pool, test bags and a seed, `trial` gives two accuracies. The first should be higher."""
     made = (sm.make_bags(POOL + TEST, random_state=seed) for seed in SEEDS)
     pairs = np.array([trial(bags[:POOL].load(), bags[POOL:].load(), seed) for seed, bags in enumerate(made)])
     gains = pairs[:, 0] - pairs[:, 1]
     doubt = 2 * gains.std(ddof=1) / len(gains) ** 0.5
-    detail = f"{pairs[:, 0].mean():.3f} against {pairs[:, 1].mean():.3f}; ahead in {(gains > 0).sum()} of {len(gains)}"
+    detail = "{:.3f} against {:.3f}; ahead in {} of {}".format(
+        *pairs.mean(axis=0), sum(gains > 0), len(gains)
+    )
     # The floor is two standard errors, so that a gain by luck does not pass.
     targets.at_least(what, gains.mean(), max(round(doubt, 4), 1e-4), detail)
 

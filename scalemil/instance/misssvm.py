@@ -40,14 +40,16 @@ class MissSVM(MISVM):
 
     Instances of negative bags are labelled negative. Those of positive bags are unlabelled, and pay
     ``max(0, 1 - |score|)²`` for lying in the margin, while the bag's best must be positive. An unlabelled
-    bag takes whichever label costs least, with the share of positives held fixed as in a transductive SVM
-    (see `base.class_shares`). The hinge is squared, and L-BFGS from MI-SVM's solution stands for the paper's CCCP.
+    bag takes whichever label costs least, with the share of positives held fixed as in a transductive SVM.
+    That share is the labelled bags', unless held-out scores contradict it. The hinge is squared, and L-BFGS
+    from MI-SVM's solution stands for the paper's CCCP.
 
-    Unlabelled bags add three rounds, each with one scoring pass and a fit as `MISVM` makes. Prediction is
-    one pass.
+    Unlabelled bags add four fits on the labelled ones, and three rounds of a scoring pass and a fit as
+    `MISVM` makes. Prediction is one pass.
 
     Parameters
     ----------
+    C : weight of the loss against the penalty.
     unlabelled_weight : of an unlabelled bag, against the mean weight of a labelled one.
 
     The other parameters are those of `MISVM`.
@@ -76,7 +78,7 @@ class MissSVM(MISVM):
         top_k: int | str = "auto",
         class_weight: Any = None,
         pos_label: Any = None,
-        scale: bool = True,
+        scale: bool | str = True,
         cv: int | None = 3,
         random_state: Any = 0,
     ) -> None:
@@ -96,6 +98,7 @@ class MissSVM(MISVM):
         """Left to `_fit`, because known instances are numbered among all the bags until then."""
 
     def _fit(self, bags: Bags, supervision: Supervision) -> None:
+        check_positive("C", self.C)
         check_positive("unlabelled_weight", self.unlabelled_weight)
         labelled, known = supervision.labelled, self._known
         if labelled is not None and known is not None:
@@ -141,7 +144,10 @@ class MissSVM(MISVM):
         return float(training.positive.mean() if shares is None else shares[1])
 
     def _refit(self, training: Training, plane: Hyperplane) -> Hyperplane:
-        loss, penalty = partial(semi_supervised_loss, top_k=plane.top_k), penalty_for(training.sample, self.C)
+        loss, penalty = (
+            partial(semi_supervised_loss, top_k=plane.top_k),
+            penalty_for(training.sample, float(self.C)),
+        )
         point = np.append(plane.coef, plane.intercept)
         if not training.is_thinned:
             point, _ = fit_block(training.sample, loss, penalty, [point])

@@ -60,11 +60,12 @@ class MISSL(BagClassifier):
 
     Two bags are alike in many ways that have nothing to do with their labels. So, as in MISSL, links follow
     the instances that the labelled bags point to: `estimator` picks each bag's key instances, where the paper
-    weighs all by diverse density. Labels spread over the nearest-neighbour graph of those, with each class held
-    to its share (see `base.class_shares`), and `estimator` learns again from the result. Unlike the paper's, the model
-    predicts new bags without the graph.
+    weighs all by diverse density. Labels spread over the nearest-neighbour graph of those, and `estimator`
+    learns again from the result. Classes keep their labelled shares, unless held-out scores contradict them.
+    Unlike the paper's, the model predicts new bags without the graph.
 
-    Each round explains and searches the bags of the graph, and fits `estimator` once. Prediction is its own.
+    Five fits on the labelled bags come first. Each round then explains and searches the bags of the graph,
+    whose key instances are held in memory, and fits `estimator` once. Prediction is that of `estimator`.
 
     Parameters
     ----------

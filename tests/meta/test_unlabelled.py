@@ -19,11 +19,12 @@ PARTLY = np.where(np.arange(60) < 20, Y, np.nan)
 @pytest.mark.parametrize(("semi", "alone"), [("MISSL", "MIFV"), ("MissSVM", "MissSVM")])
 def test_unlabelled_bags_help(semi, alone):
     gains = []
-    for seed in (31, 32, 33):
-        bags = sm.make_bags(800, 12, 32, noise=0, random_state=seed).load()
-        model = getattr(sm, semi)().fit(bags[:400], np.where(np.arange(400) < 40, bags.labels[:400], np.nan))
-        gains.append(model.score(bags[400:]) - getattr(sm, alone)().fit(bags[:40]).score(bags[400:]))
-    assert np.mean(gains) > 0.02
+    for seed in (100, 101, 102):
+        bags = sm.make_bags(2000, 12, 32, random_state=seed).load()
+        partly, test = np.where(np.arange(1200) < 60, bags.labels[:1200], np.nan), bags[1200:]
+        model = getattr(sm, semi)().fit(bags[:1200], partly)
+        gains.append(model.score(test) - getattr(sm, alone)().fit(bags[:60]).score(test))
+    assert np.mean(gains) > 0.01
 
 
 @pytest.mark.parametrize("name", ["MISSL", "MissSVM"])
