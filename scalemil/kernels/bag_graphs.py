@@ -19,7 +19,7 @@ def _peers(bag: np.ndarray, most: int) -> np.ndarray:
 
 
 @kernel
-def _threshold(peers: np.ndarray, panels: np.ndarray, width: int, squares: np.ndarray) -> float:
+def _threshold(peers: np.ndarray, panels: np.ndarray, width: int, squares: np.ndarray) -> np.float32:
     """The square under which a pair is linked. If all instances are alike, all are linked."""
     total = 0.0
     for first in range(0, len(peers), TILE_ROWS):
@@ -29,7 +29,7 @@ def _threshold(peers: np.ndarray, panels: np.ndarray, width: int, squares: np.nd
             part = np.float32(0)
             for at in range(np.uint64(len(peers))):
                 part += np.sqrt(squares[np.uint64(row * width) + at])
-            total += part
+            total += float(part)
     return np.float32(max((_JUST_UNDER * total / max(1, len(peers) * (len(peers) - 1))) ** 2, 1e-30))
 
 

@@ -56,7 +56,7 @@ def _as_floats(_: Any, sums: Any) -> Any:
 
 
 @kernel
-def _quantise(point: np.ndarray, centre: np.ndarray, top: int, out: np.ndarray) -> tuple[float, float]:
+def _quantise(point: np.ndarray, centre: np.ndarray, top: int, out: np.ndarray) -> tuple[np.float32, ...]:
     """Write the residual as whole steps of at most `top`. Returns the step and the squared length."""
     length = np.float32(0)
     largest = np.int32(0)

@@ -11,7 +11,7 @@ SHELLS = 4
 
 
 @kernel
-def _cut_below(values: np.ndarray, count: int, wanted: int) -> float:
+def _cut_below(values: np.ndarray, count: int, wanted: int) -> np.float32:
     """A level that up to `wanted` of the first `count` non-negative values lie under, found by bisection."""
     low, high = np.int32(0), np.float32(np.inf).view(np.int32)
     bits = values.view(np.int32)

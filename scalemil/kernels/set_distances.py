@@ -46,7 +46,7 @@ def lower_columns(squares: np.ndarray, start: int, stop: int, width: int, lowest
 
 
 @kernel
-def _ranked(values: np.ndarray, rank: int) -> float:
+def _ranked(values: np.ndarray, rank: int) -> np.float32:
     """The `rank`-th smallest, or the largest if there are fewer."""
     if rank > 8:
         return np.sort(values)[min(rank, values.size) - 1]

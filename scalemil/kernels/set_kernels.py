@@ -13,7 +13,7 @@ _LEAST_EXPONENT = -40
 
 
 @kernel
-def _power_of_two(exponent: float) -> float:
+def _power_of_two(exponent: np.float32) -> np.float32:
     """To a relative 2e-7, in arithmetic that vectorises, which the C library's ``exp`` does not."""
     exponent = max(exponent, np.float32(_LEAST_EXPONENT))
     whole = np.rint(exponent)

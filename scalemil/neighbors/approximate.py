@@ -51,7 +51,7 @@ def _search_batch(
         reached = reached_pairs(queries, distances < radii[candidates], candidates)
         return Found(queries.positions, distances[:, :0], candidates[:, :0], reached)
     nearest = smallest(distances, candidates, queries.columns["itself"], setting.k)
-    return Found(queries.positions, *nearest, np.zeros((2, 0), np.int64))
+    return Found(queries.positions, nearest[0], nearest[1], np.zeros((2, 0), np.int64))
 
 
 def _search_block(

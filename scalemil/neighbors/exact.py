@@ -28,7 +28,7 @@ class Found:
         distances = np.hstack([self.distances, other.distances])
         neighbors = np.hstack([self.neighbors, other.neighbors])
         nearest = smallest(distances, neighbors, np.full(len(distances), -1), self.distances.shape[1])
-        return Found(self.positions, *nearest, np.hstack([self.reached, other.reached]))
+        return Found(self.positions, nearest[0], nearest[1], np.hstack([self.reached, other.reached]))
 
     @classmethod
     def join(cls, parts: list["Found"]) -> "Found":
@@ -55,7 +55,8 @@ def _search_pair(queries: Block, references: Block, metric: Metric, k: int) -> F
     reached = np.zeros((2, 0), np.int64)
     if "radius" in references.columns:
         reached = reached_pairs(queries, distances < references.columns["radius"], names)
-    return Found(queries.positions, *smallest(distances, names, queries.columns["itself"], k), reached)
+    nearest, neighbors = smallest(distances, names, queries.columns["itself"], k)
+    return Found(queries.positions, nearest, neighbors, reached)
 
 
 def search_exactly(

@@ -61,6 +61,10 @@ class BagNeighbors(BagEstimator):
     ([[0.5, 1.5]], [[0, 2]])
     """
 
+    metric_: Metric
+    references_: References
+    seed_: int
+
     def __init__(
         self,
         n_neighbors: int = 10,
