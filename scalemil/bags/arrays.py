@@ -54,7 +54,7 @@ def _join(arrays: list[Any], dtype: np.dtype) -> np.ndarray:
     return np.concatenate(arrays, dtype=dtype)
 
 
-def _join_bytes(arrays: list[np.ndarray], dtype: np.dtype) -> np.ndarray:
+def _join_bytes(arrays: list[Any], dtype: np.dtype) -> np.ndarray:
     """NumPy drops and retakes the GIL for each array that it joins, which stalls threads on small ones."""
     return np.frombuffer(b"".join(arrays), dtype).reshape(-1, arrays[0].shape[1])
 

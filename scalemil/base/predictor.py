@@ -124,7 +124,7 @@ class BagClassifier(Predictor, Explainer):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from `Bags`, or from a list of (instances, features) arrays with labels `y`."""
-        vars(self).pop("task_", None)
+        self.__dict__.pop("task_", None)
         bags = self._training_bags(X)
         names = bags.label_names if y is None else names_in_sets(y)
         labels = labels_for(bags, y)

@@ -66,7 +66,7 @@ def standardize(values: np.ndarray, affine: np.ndarray) -> np.ndarray:
     """``(values - affine[0]) * affine[1]`` as float32, centred before any precision is dropped."""
     out = np.empty(values.shape, np.float32)
     raw, itemsize = as_instances(values, affine)
-    fill_tile(raw, itemsize, 0, len(values), affine, affine.astype(np.float32), out.ravel(), out.shape[1])
+    fill_tile(raw, itemsize, 0, len(values), affine, affine.astype(np.float32), out.ravel(), values.shape[1])
     return out
 
 

@@ -6,6 +6,7 @@ features, and otherwise through ``SSᵀ`` by the Woodbury identity.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, solve_triangular
@@ -38,15 +39,15 @@ class InverseHessian:
         width = len(problem.features)
         bends = [self._curvature(problem, point, sample) for sample in samples]
         self.total = max(sum(bend.sum() for bend in bends), 1e-6 * problem.C)
-        self.mean = sum(b.astype(s.values.dtype) @ s.values for b, s in zip(bends, samples, strict=True))
-        self.mean = self.mean / self.total
-        n_rows = sum(np.count_nonzero(bend) for bend in bends)
+        sums = [b.astype(s.values.dtype) @ s.values for b, s in zip(bends, samples, strict=True)]
+        self.mean = np.sum(sums, axis=0, dtype=np.float64) / self.total
+        n_rows = sum(int(np.count_nonzero(bend)) for bend in bends)
         share_unseen = sum(b @ (1 - s.chances) for b, s in zip(bends, samples, strict=True)) / self.total
-        dtype = np.float64 if work(n_rows, width) <= _PRECISE_WORK else np.float32
+        dtype: Any = np.float64 if work(n_rows, width) <= _PRECISE_WORK else np.float32
         rows, filled = np.empty((n_rows, width), dtype), 0
         while samples:
             values, bend = samples.pop().values, bends.pop()
-            part = rows[filled : (filled := filled + np.count_nonzero(bend))]
+            part = rows[filled : (filled := filled + int(np.count_nonzero(bend)))]
             np.subtract(values if bend.all() else values[bend > 0], self.mean.astype(dtype), out=part)
             part *= np.sqrt(bend[bend > 0]).astype(dtype)[:, None]
         # A sample overrates the directions of its own rows and misses others, the more so the thinner it is.

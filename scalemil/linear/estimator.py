@@ -17,7 +17,7 @@ from scalemil.linear.model import LinearModel, fit_linear
 
 
 def _as_matrix(X: Any) -> Any:
-    matrix = X if is_dask_array(X) else X.tocsr() if hasattr(X, "tocsr") else np.asarray(X)
+    matrix: Any = X if is_dask_array(X) else X.tocsr() if hasattr(X, "tocsr") else np.asarray(X)
     if matrix.ndim != 2 or matrix.dtype.kind not in "fiub" or not all(matrix.shape):
         raise InputError(f"X must be a 2-D matrix of numbers, not {matrix.dtype} of shape {matrix.shape}.")
     return matrix.compute_chunk_sizes() if np.isnan(matrix.shape).any() else matrix
