@@ -103,12 +103,12 @@ def best_lead(
     # Each half of the bags is scored by the other half's mean, so that no bag votes for itself.
     odd = np.where(positive, np.cumsum(positive), np.cumsum(~positive)) % 2 == 1
     for _ in range(_MOVES):
-        halves = np.stack([values[picks[positive & half]].mean(axis=0) for half in (odd, ~odd)])
+        halves = [values[picks[positive & half]].mean(axis=0) for half in (odd, ~odd)]
         pooled, picks = _best_instances(block, np.vstack(halves), handicaps)
         lengths = np.square(np.vstack(halves)).sum(axis=1)
         pooled = pooled - lengths / 2 if radial else pooled / np.sqrt(lengths + 1e-12)
         pooled, picks = (np.where(odd[:, None], *np.hsplit(both, 2)[::-1]) for both in (pooled, picks))
         merits = _merit(pooled, positive)
         if merits.max() > merit:
-            lead, merit = halves.mean(axis=0)[merits.argmax()], float(merits.max())
+            lead, merit = np.mean(halves, axis=0)[merits.argmax()], float(merits.max())
     return lead, merit

@@ -27,7 +27,7 @@ def labelled_bags(values: np.ndarray, witness: np.ndarray, **columns: np.ndarray
     """Bags from (bags, instances, features) `values`, labelled 1 where the mask `witness` has any."""
     sizes = np.full(len(values), values.shape[1])
     source = PackedSource(values.reshape(-1, values.shape[2]), sizes, {"witness": witness.ravel(), **columns})
-    source.labels = witness.any(axis=1).astype(np.int64)
+    source.labels = np.asarray(witness.any(axis=1), np.int64)
     return Bags(source)
 
 

@@ -18,7 +18,7 @@ _DIGITS = ("abcdef", "bc", "abdeg", "abcdg", "bcfg", "acdfg", "acdefg", "abc", "
 
 
 def _mask(digit: int, stroke: int) -> np.ndarray:
-    strokes = {
+    strokes: dict[str, Any] = {
         "a": np.s_[:stroke],
         "b": np.s_[:16, -stroke:],
         "c": np.s_[16:, -stroke:],
@@ -91,7 +91,7 @@ def make_noisy_digit_bags(
         image = random.integers(256, size=(3, height, width), dtype=np.uint8)
         if bag % 2:
             (top, left), digit = random.integers(room + 1), np.zeros((height, width), bool)
-            digit[top : top + _WINDOW[0], left : left + _WINDOW[1]] = _mask(random.integers(10), stroke)
+            digit[top : top + _WINDOW[0], left : left + _WINDOW[1]] = _mask(int(random.integers(10)), stroke)
             image[:, digit] *= random.random(digit.sum()) >= p
             overlap[bag] = _windows(digit).sum(axis=(2, 3)).ravel() / digit.sum()
             witness[bag] = overlap[bag] >= min(0.5, overlap[bag].max())

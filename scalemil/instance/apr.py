@@ -32,7 +32,7 @@ class Rectangle(Detector):
     @classmethod
     def around(cls, points: np.ndarray, features: np.ndarray) -> "Rectangle":
         limits = np.append(-points.min(axis=0)[features], points.max(axis=0)[features])
-        return cls(np.tile(features, 2), np.repeat(np.float32([-1, 1]), len(features)), limits)
+        return cls(np.tile(features, 2), np.repeat(np.array([-1, 1], np.float32), len(features)), limits)
 
     def outside(self, values: np.ndarray) -> np.ndarray:
         """How far each instance lies beyond each side."""
@@ -59,9 +59,14 @@ class Rectangle(Detector):
         return Rectangle(self.features[chosen], self.signs[chosen], self.limits[chosen]) if chosen else self
 
 
+def _extremes(*parts: np.ndarray) -> np.ndarray:
+    """The lowest and the highest corner; no rows if there are no points."""
+    points = np.vstack(parts)
+    return np.stack([points.min(axis=0), points.max(axis=0)]) if len(points) else points
+
+
 def _positive_extremes(block: Block) -> np.ndarray:
-    values = block.values[np.repeat(block.columns["positive"], block.sizes)]
-    return np.stack([-values.min(axis=0, initial=np.inf), values.max(axis=0, initial=-np.inf)])
+    return _extremes(block.values[np.repeat(block.columns["positive"], block.sizes)])
 
 
 class APR(InstanceClassifier):
@@ -135,9 +140,7 @@ class APR(InstanceClassifier):
         varies = np.ptp(sample.values, axis=0) > 0
         features = np.flatnonzero(varies if varies.any() else ~varies)
         if self.variant == "standard":
-            return Rectangle.around(
-                training.reduce(_positive_extremes, combine=np.maximum) * np.float32([[-1], [1]]), features
-            )
+            return Rectangle.around(training.reduce(_positive_extremes, combine=_extremes), features)
         search = self._inside_out if self.variant == "iterated" else self._outside_in
         box = search(sample, features, training.seed)
         return search(training.refocused(box), features, training.seed) if training.is_thinned else box

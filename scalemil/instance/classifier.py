@@ -81,7 +81,8 @@ class InstanceClassifier(BagClassifier):
             del self._known
 
     def _find_positive(self, bags: Bags, supervision: Supervision) -> None:
-        task, known = supervision.task, self._known
+        task: Any = supervision.task
+        known = self._known
         if known is None or not known.witness.any():
             return super()._find_positive(bags, supervision)
         if task.kind == "multilabel":
@@ -112,7 +113,7 @@ class InstanceClassifier(BagClassifier):
         judged = np.random.default_rng(seed).permutation(np.count_nonzero(weights))[:_JUDGED_BAGS]
         for concept in concepts:
             positive = targets == concept if single else targets[:, concept]
-            known = self._known and self._known.as_bags(positive, weights)
+            known = self._known.as_bags(positive, weights) if self._known else None
             training = Training(
                 bags[used], positive[used], weights[used], (self.scaler_,), bags.n_features, seed, known
             )

@@ -13,7 +13,7 @@ def _stretch(point: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> float:
     total = np.float32(0)
     for j in range(point.size):
         total += max(max(lower[j] - point[j], point[j] - upper[j]), np.float32(0))
-    return total
+    return float(total)
 
 
 @kernel
