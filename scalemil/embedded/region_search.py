@@ -6,6 +6,7 @@ so on while held-out bags gain by it.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.cluster.hierarchy import linkage
@@ -78,10 +79,11 @@ def find_regions(sample: Block, most: int, loss: str, seed: int) -> Regions:
     masks, points = _candidates(sample, rows, seed), sample.values[rows]
     parts = np.array_split(masks, -(-masks.shape[1] // _MASKS_AT_ONCE), axis=1)
     counts = np.hstack([counts_in(sample, part) for part in parts])
-    bins = [np.searchsorted(levels_for(column), column) for column in counts.T]
+    bins: list[Any] = [np.searchsorted(levels_for(column), column) for column in counts.T]
     sample = replace(sample, values=with_squares(sample.values))
     training, check = _weighted(sample, ~held), _weighted(sample, held)
-    weights, frames = training.columns["weight"], []
+    weights = training.columns["weight"]
+    frames: list[Any] = []
     pulls = weights[:, None] * sample.columns["target"]
     regions = Regions(np.zeros((0, sample.values.shape[1])), np.zeros(0, np.int64), np.zeros(0), np.zeros(0))
     best, to_beat = regions, np.inf

@@ -40,6 +40,6 @@ def run(args: Namespace) -> None:
             if args.instances
             else "Every bag has a label already.",
         )
-    columns = {"bag": as_arrow(bags[found["bags"]].ids).cast(pa.string())}
+    columns = {"bag": as_arrow(bags.ids[found["bags"]]).cast(pa.string())}
     columns |= {"instance": found["instances"]} if args.instances else {}
     deliver(args, [pa.table(columns | {"score": found["scores"]})], "suggestions")
