@@ -181,9 +181,9 @@ def _minimise(
         curvature = answer.curvature if better.all() else curvature
         gaps.append(-slope.sum())
 
-        slow = (
-            len(gaps) > max(_HISTORY if inverse.rough else 2, passes_a_hessian) and gaps[-1] > gaps[-3] / 10
-        )
+        # Many outputs each bend on rows of their own, so a new shared Hessian is worth less than the history.
+        patience = max(_HISTORY if inverse.rough else 2, passes_a_hessian, min(len(point), 4 * _HISTORY))
+        slow = len(gaps) > patience and gaps[-1] > gaps[-3] / 10
         if better.all() and problem.loss != "ridge" and (always_fresh or slow):
             if not whole:
                 answer = yield Query(problem, point, size / max(curvature, 1e-300))

@@ -201,7 +201,8 @@ class StoredArray:
             del files[key]
             if values.dtype.kind == "S":
                 values = values.astype(np.dtypes.StringDType())
-            out[(place[0] - first, slice(len(values)), *region[1:])] = values
+            where: Any = (place[0] - first, slice(len(values)), *region[1:])
+            out[where] = values
 
     @property
     def _fill(self) -> Any:
