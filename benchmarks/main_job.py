@@ -160,12 +160,18 @@ def memory(args: Namespace, targets: Targets) -> None:
 
 
 def workers(args: Namespace, targets: Targets) -> None:
-    seconds = []
-    for count in (1, 2):
-        with sm.config(workers=count):
-            seconds.append(our_fit(stored("many", args, 1_000_000))[0])
-    detail = "{:.2f} s against {:.2f} s".format(*seconds[::-1])
-    targets.at_least("Store to MIFV: two workers against one", seconds[0] / seconds[1], 1.7, detail)
+    store = stored("many", args)
+    model = our_fit(store)[1]
+    for what, job in (
+        ("Store to MIFV", lambda: sm.MIFV(16).fit(store)),
+        ("Prediction", lambda: model.predict(store)),
+    ):
+        seconds = []
+        for count in (1, 2):
+            with sm.config(workers=count):
+                seconds.append(timed(job, 3)[0])
+        detail = f"{seconds[1]:.2f} s against {seconds[0]:.2f} s"
+        targets.at_least(f"{what}: two workers against one", seconds[0] / seconds[1], 1.7, detail)
 
 
 def accuracy(args: Namespace, targets: Targets) -> None:

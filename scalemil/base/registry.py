@@ -52,4 +52,4 @@ def find(name: str, among: dict[str, str] = MODELS) -> Any:
 
 def list_models() -> dict[str, Any]:
     """Every general classifier, by its ``--model`` name."""
-    return {name: find(name) for name in CLASSIFIERS if MODELS[name] in dir(import_module("scalemil"))}
+    return {name: find(name) for name in CLASSIFIERS}
