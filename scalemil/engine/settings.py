@@ -11,8 +11,8 @@ from dask.utils import parse_bytes
 
 from scalemil.errors import InputError
 
-# Small enough for a block and its output to stay in the last-level cache.
-_BLOCK_BYTES = 8 * 2**20
+# Large enough that threads seldom wait for the GIL, and small enough for the last-level cache.
+_BLOCK_BYTES = 16 * 2**20
 #: What a worker's thread takes over from the driver for the length of a task.
 of_driver = threading.local()
 
@@ -32,7 +32,7 @@ def config(
     memory : the most that this whole process may hold, such as ``"2GB"``. Default: what it holds now
         plus half of the memory that is available.
     progress : show progress bars on standard error. Default: only on a terminal.
-    block_size : bytes in one unit of work, outputs included. Default: 8 MiB.
+    block_size : bytes in one unit of work, outputs included. Default: 16 MiB.
     """
     if workers is not None and (not isinstance(workers, Integral) or workers < 1):
         raise InputError(f"workers must be a whole number of at least 1, not {workers!r}.")
