@@ -11,7 +11,6 @@ from sklearn.model_selection import LeaveOneOut, StratifiedKFold, cross_val_pred
 
 import scalemil as sm
 from benchmarks import harness
-from benchmarks.instance import WEKA, write_arff
 
 # name: the model, and the published mean accuracy over the classic sets
 MODELS = {
@@ -107,7 +106,7 @@ def linear(args: Any, targets: harness.Targets) -> None:
     ways = {
         "MI-Kernel": {"method": "approximate"},
         "miGraph": {"method": "approximate"},
-        "MILES": {"n_concepts": 512},
+        "MILES": {},
     }
     for name, options in ways.items():
         model = clone(MODELS[name][0])
@@ -130,13 +129,13 @@ def weka(args: Any, targets: harness.Targets) -> None:
     usual = np.median(np.concatenate(list(bags)), axis=0)
     varied = sum((bag != usual).any(axis=0) for bag in bags) > 4
     bags = sm.Bags.from_arrays([bag[:, varied] for bag in bags], bags.labels)
-    write_arff(bags, path)
+    sm.write_arff(bags, path, overwrite=True)
     folds = StratifiedKFold(10, shuffle=True, random_state=0)
     for name, peer in (("Citation-kNN", "CitationKNN -R 2 -C 4"), ("MI-Kernel", "MISMO")):
         ours, scores = harness.timed(
             lambda n=name: cross_val_score(MODELS[n][0], bags, bags.labels, cv=folds), 3
         )
-        command = ["java", "-cp", WEKA, *f"weka.classifiers.mi.{peer} -x 10 -o -v -t".split(), path]
+        command = ["java", "-cp", harness.WEKA, *f"weka.classifiers.mi.{peer} -x 10 -o -v -t".split(), path]
         theirs, printed = harness.timed(lambda c=command: subprocess.check_output(c, text=True))
         accuracy = printed.split("Correctly Classified Instances")[1].split()[1]
         detail = f"{ours:.2f} s, {100 * scores.mean():.1f}%; Weka {theirs:.1f} s, {accuracy}%"

@@ -24,6 +24,7 @@ WORKLOADS = {
     "huge": (10_000_000, 10, 32, "float16", 8),
 }
 CLASSIC = ("musk1.csv", "musk2.csv", "elephant.mat", "fox.mat", "tiger.mat")
+WEKA = Path("/usr/share/java/weka.jar")
 TEST_BAGS = 20_000
 
 

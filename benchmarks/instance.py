@@ -2,7 +2,6 @@
 
 import subprocess
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,6 @@ MODELS: dict[str, tuple[Any, list[float]]] = {
     "migbt": (sm.MIGBT(), []),
 }
 REPEATS = 2
-WEKA = Path("/usr/share/java/weka.jar")
 FALSE_ALARMS = (0.002, 0.01, 0.05, 0.2)
 
 
@@ -44,24 +42,25 @@ def accuracy(args: Any, targets: harness.Targets) -> None:
             targets.at_least(f"apr: Musk{musk + 1}", ours[musk], round(published[musk] - 4, 1))
 
 
-def write_arff(bags: sm.Bags, path: Path) -> None:
-    lines = ["@relation bags", f"@attribute id {{{','.join(map(str, range(len(bags))))}}}"]
-    lines += ["@attribute bag relational", *(f"@attribute f{j} numeric" for j in range(bags.n_features))]
-    lines += ["@end bag", "@attribute class {0,1}", "@data"]
-    for at, (bag, label) in enumerate(zip(bags, bags.labels, strict=True)):
-        rows = "\\n".join(",".join(map(str, row)) for row in bag.tolist())
-        lines.append(f'{at},"{rows}",{int(label > 0)}')
-    path.write_text("\n".join(lines))
-
-
 def weka(args: Any, targets: harness.Targets) -> None:
     bags, path = sm.open_bags(args.data / "classic" / "elephant.mat").load(), args.scratch / "elephant.arff"
-    write_arff(bags, path)
+    sm.write_arff(bags, path, overwrite=True)
     folds = StratifiedKFold(10, shuffle=True, random_state=0)
     for name, peer in (("MI-SVM", "MISVM"), ("dd", "MIDD"), ("emdd", "MIEMDD")):
         model = MODELS[name][0].fit(bags)
         seconds, scores = harness.timed(partial(cross_val_score, model, bags, bags.labels, cv=folds), 2)
-        command = ["java", "-cp", WEKA, f"weka.classifiers.mi.{peer}", "-t", path, "-x", "10", "-o", "-v"]
+        command = [
+            "java",
+            "-cp",
+            harness.WEKA,
+            f"weka.classifiers.mi.{peer}",
+            "-t",
+            path,
+            "-x",
+            "10",
+            "-o",
+            "-v",
+        ]
         # Weka is stopped once the ratio is proved.
         limit = max(12 * seconds, 20)
         try:

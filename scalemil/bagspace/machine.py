@@ -17,7 +17,7 @@ from scalemil.bagspace.selection import COSTS, gamma_grid, leave_one_out_errors
 from scalemil.bagspace.set_kernel import SetKernel, Weighted
 from scalemil.base.parameters import check_choice, check_count, check_positive, seed_from
 from scalemil.base.predictor import BagClassifier
-from scalemil.base.scaling import affordable_sample
+from scalemil.base.scaling import Scaler, affordable_sample
 from scalemil.base.targets import Supervision
 from scalemil.engine import budget, executor
 from scalemil.engine.blocks import Blocks
@@ -85,6 +85,23 @@ def _factor(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return pivots - 1, np.tril(factor[:, :rank])
 
 
+def _nystrom(points: np.ndarray, gamma: float) -> tuple[np.ndarray, np.ndarray]:
+    """The landmarks that add anything, and the matrix that turns kernels with them into features."""
+    ones, each = np.ones(len(points), np.float32), np.arange(len(points) + 1)
+    order, factor = _factor(kernel_sums(points, each, ones, points, np.array([gamma]))[0])
+    rank = factor.shape[1]
+    return order[:rank], solve_triangular(factor[:rank], np.eye(rank), lower=True).T
+
+
+def _grams_on(points: np.ndarray, bags: Weighted, gammas: np.ndarray) -> np.ndarray:
+    grams = []
+    for gamma, sums in zip(gammas, bags.sums(points, gammas), strict=True):
+        used, whiten = _nystrom(points, gamma)
+        features = np.hstack([sums[:, used] @ whiten, bags.edges])
+        grams.append(features @ features.T)
+    return np.array(grams, np.float32)
+
+
 def _features(block: Block, kernel: SetKernel, points: np.ndarray, whiten: np.ndarray) -> Rows:
     bags = kernel.prepare(block)
     values = bags.sums(points, kernel.gammas)[0] @ whiten
@@ -121,15 +138,27 @@ class KernelMachine(BagClassifier):
             needed = 36 * len(bags) ** 2 + 2 * bags.nbytes + 8 * bags.n_instances * bags.n_features
             budget.require(needed, f"The exact kernel of {len(bags):,} bags", _INSTEAD)
         seed = seed_from(self.random_state)
-        kernel, gram = self._choose(bags, supervision, seed)
-        if self.method_ == "exact":
+        frame = fit_frame(bags, self.scale, seed)
+        points = None if self.method_ == "exact" else self._landmarks(bags, frame[0], seed)
+        kernel, gram = self._choose(bags, supervision, frame, points, seed)
+        if points is None:
             self.expansion_ = self._fit_exactly(kernel, gram, bags, supervision)
         else:
-            self.expansion_ = self._fit_on_landmarks(replace(kernel, sampled=True), bags, supervision, seed)
+            self.expansion_ = self._fit_on_landmarks(replace(kernel, sampled=True), points, bags, supervision)
 
-    def _choose(self, bags: Bags, supervision: Supervision, seed: int) -> tuple[SetKernel, Any]:
-        """Sets `gamma_` and `C_`. Returns the kernel, and the bags' Gram matrix if the choice made one."""
-        scaler, unit = fit_frame(bags, self.scale, seed)
+    def _choose(
+        self,
+        bags: Bags,
+        supervision: Supervision,
+        frame: tuple[Scaler, float],
+        points: np.ndarray | None,
+        seed: int,
+    ) -> tuple[SetKernel, Any]:
+        """Sets `gamma_` and `C_`. Returns the kernel, and the bags' Gram matrix if the choice made one.
+
+        With landmark `points` it judges the kernel that they give, since they miss most of a narrow one.
+        """
+        scaler, unit = frame
         self.gamma_, self.C_, whole = self.gamma, self.C, None
         if "auto" in (self.gamma, self.C):
             task, targets, weights = supervision.task, supervision.targets, supervision.weights
@@ -143,7 +172,8 @@ class KernelMachine(BagClassifier):
                 task.outputs(targets[chosen]),
                 np.ones(len(chosen)) if weights is None else weights[chosen],
             )
-            grams = kernels.between(*2 * [kernels.weigh(sample)])
+            ready = kernels.weigh(sample)
+            grams = kernels.between(ready, ready) if points is None else _grams_on(points, ready, gammas)
             error = partial(leave_one_out_errors, *truth, costs, task.kind != "regression")
             errors = np.array(executor.run(error, list(grams), local=True))
             row, column = np.unravel_index(errors.argmin(), errors.shape)
@@ -166,18 +196,18 @@ class KernelMachine(BagClassifier):
         edge_coef = (basis.edges.T @ duals).astype(np.float32)
         return Expansion(kernel, basis.values, coef, edge_coef, model.intercept, model.slope)
 
-    def _fit_on_landmarks(
-        self, kernel: SetKernel, bags: Bags, supervision: Supervision, seed: int
-    ) -> Expansion:
+    def _landmarks(self, bags: Bags, scaler: Scaler, seed: int) -> np.ndarray:
         size = max(self.n_components, affordable_sample(32 * self.n_components, bags.n_features))
-        sample = kernel.scaler(sample_instances(bags, size, seed))
+        sample = scaler(sample_instances(bags, size, seed))
         count = min(self.n_components, len(sample))
         budget.require(32 * count**2, f"A map with {count:,} components", "lower n_components")
-        points = coarse_centres(sample, count, seed)
-        ones = np.ones(count, np.float32)
-        order, factor = _factor(kernel_sums(points, np.arange(count + 1), ones, points, kernel.gammas)[0])
-        rank = factor.shape[1]
-        points, whiten = points[order[:rank]], solve_triangular(factor[:rank], np.eye(rank), lower=True).T
+        return coarse_centres(sample, count, seed)
+
+    def _fit_on_landmarks(
+        self, kernel: SetKernel, points: np.ndarray, bags: Bags, supervision: Supervision
+    ) -> Expansion:
+        used, whiten = _nystrom(points, kernel.gammas[0])
+        points, rank = points[used], len(used)
         width = rank + kernel.n_edge_features
         blocks = plan_blocks(
             bags, per_bag=8 * width, per_instance=4 * bags.n_features + 16, columns=supervision.columns
