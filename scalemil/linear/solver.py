@@ -90,7 +90,7 @@ def solve(
         width = len(problem.features)
         start = np.zeros((len(problem.outputs), width + 1)) if starts is None else starts[number]
         size = sample_size(n_rows, width, len(problems))
-        tolerance = tol or (1e-9 if n_rows * width <= 2e6 else 1e-4)
+        tolerance = tol or (1e-4 if n_rows * width > 2e6 else 1e-9 if len(problem.outputs) == 1 else 1e-7)
         runs[number] = _minimise(problem, start, n_rows, size, total_weight, tolerance)
     queries = {number: next(run) for number, run in runs.items()}
     solutions, passes = {}, 0
@@ -152,11 +152,13 @@ def _minimise(
     objective, gradient = _penalised(point, answer)
     history: deque = deque(maxlen=_HISTORY)
     step, gaps, passes, curvature = np.ones(len(point)), [], 1, answer.curvature
+    unsolved = np.ones(len(point), bool)
     while True:
         direction = _direction(gradient, inverse, history)
         slope = _dot(gradient, direction)
         gap = -slope / 2 * (_ROUGH_MARGIN if inverse.rough else 1)
-        unsolved = (gap > tol * objective) & (-slope * step > 1e-3 * _NOISE * objective)
+        # An output stays solved: its history fades while others go on, and with it the estimate of its gap.
+        unsolved &= (gap > tol * objective) & (-slope * step > 1e-3 * _NOISE * objective)
         if not unsolved.any() or passes >= _MOST_PASSES:
             break
         trial = point + (step * unsolved)[:, None] * direction

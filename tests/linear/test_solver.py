@@ -134,3 +134,13 @@ def test_badly_scaled_features_converge():
     assert gap(sm.LinearClassifier().fit(X, y), X, y) < 1e-5
     narrow = sm.LinearClassifier().fit(X.astype(np.float32), y)
     assert gap(narrow, X, y) < 1e-3
+
+
+def test_fifty_classes_on_one_hessian_all_finish():
+    random = np.random.default_rng(0)
+    y = np.arange(2500) % 50
+    X = (random.normal(size=(2500, 600)) + 0.3 * random.normal(size=(50, 600))[y]).astype(np.float32) / 25
+    model = sm.LinearClassifier().fit(X, y)
+    assert model.model_.passes < 60
+    alone = sm.LinearClassifier().fit(X, y == 7)
+    assert model.model_.objective[7] == pytest.approx(alone.model_.objective[0], rel=1e-5)
