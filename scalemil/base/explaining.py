@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from scalemil.bags.block import Block
+from scalemil.bags.block import Block, offsets_of
 from scalemil.bags.collection import Bags
 from scalemil.base.estimator import BagEstimator
 from scalemil.base.parameters import check_count
@@ -27,7 +27,7 @@ def best_first(scored: Block, k: int) -> Block:
     starts, sizes = np.repeat(scored.offsets[:-1], scored.sizes), np.minimum(scored.sizes, k)
     order = np.lexsort((-scored.values, starts))
     top = (order - starts)[np.arange(len(order)) - starts < k]
-    return Block(top, np.append(0, np.cumsum(sizes)), scored.positions, scored.columns)
+    return Block(top, offsets_of(sizes), scored.positions, scored.columns)
 
 
 def _in_bag_order(blocks: list[Block], n_bags: int) -> list[np.ndarray]:

@@ -39,6 +39,11 @@ def check_flag(name: str, value: Any) -> None:
         raise _refuse(name, "True or False", value)
 
 
+def as_list(value: Any) -> list[Any]:
+    """The items of a parameter that takes one value or several."""
+    return np.ravel(np.array(value, object)).tolist()
+
+
 def seed_from(random_state: Any) -> int:
     """One number from which a fit derives all of its randomness."""
     if isinstance(random_state, np.random.RandomState):

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from scalemil.bags.block import Block
+from scalemil.bags.block import Block, offsets_of
 from scalemil.bags.collection import Bags
 from scalemil.bags.source import Reader, Source
 from scalemil.engine import settings
@@ -32,7 +32,7 @@ class CodeSource(Source):
         self.read_overhead = largest + bags.source.read_overhead
 
     def reader(self, index: np.ndarray) -> Reader:
-        edges = cut(np.append(0, np.cumsum(self.bags.sizes[index])) * self._row_bytes, settings.block_bytes())
+        edges = cut(offsets_of(self.bags.sizes[index]) * self._row_bytes, settings.block_bytes())
         return partial(
             _encode_all, self.encode, [self.bags.loader(part) for part in np.split(index, edges[1:-1])]
         )

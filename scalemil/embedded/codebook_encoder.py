@@ -9,7 +9,7 @@ import numpy as np
 
 from scalemil.bags.block import Block
 from scalemil.bags.collection import Bags
-from scalemil.base.parameters import check_count, seed_from
+from scalemil.base.parameters import as_list, check_count, seed_from
 from scalemil.base.scaling import Scaler
 from scalemil.codebooks.codebook import Codebook
 from scalemil.codebooks.fitting import Recipe, fit_codebooks
@@ -39,7 +39,7 @@ class CodebookEncoder(BagEncoder):
         raise NotImplementedError
 
     def _fit(self, bags: Bags) -> None:
-        sizes = np.ravel(np.array(self.n_components, object)).tolist()
+        sizes = as_list(self.n_components)
         sizes = self._automatic_sizes(bags) if sizes == ["auto"] else sizes
         if not sizes:
             raise InputError("n_components is empty. List at least one codebook size.")

@@ -7,7 +7,7 @@ import numpy as np
 
 from scalemil.bags.block import Block
 from scalemil.bags.collection import Bags
-from scalemil.base.parameters import check_choice, check_flag, seed_from
+from scalemil.base.parameters import as_list, check_choice, check_flag, seed_from
 from scalemil.base.scaling import Scaler
 from scalemil.embedded.classifier import EmbeddedClassifier
 from scalemil.embedded.encoder import BagEncoder
@@ -55,7 +55,7 @@ class PoolingEncoder(BagEncoder):
 
     def _fit(self, bags: Bags) -> None:
         check_flag("scale", self.scale)
-        names = np.ravel(np.array(self.pooling, object)).tolist()
+        names = as_list(self.pooling)
         for name in names or [self.pooling]:
             check_choice("pooling", name, POOLINGS)
         self.kinds_ = np.array([POOLINGS.index(name) for name in names], np.int64)

@@ -7,7 +7,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from scalemil.base.parameters import check_count, check_flag, check_positive
+from scalemil.base.parameters import as_list, check_count, check_flag, check_positive
 from scalemil.engine import budget
 from scalemil.errors import InputError
 from scalemil.kernels.image_regions import region_histograms
@@ -129,7 +129,7 @@ class SlidingWindows(_Boxes):
         super().check()
         check_positive("stride", self.stride)
         for name, values in (("scales", self.scales), ("aspects", self.aspects)):
-            for value in np.ravel(np.array(values, object)).tolist() or [values]:
+            for value in as_list(values) or [values]:
                 check_positive(name, value)
 
     def _boxes(self, pixels: np.ndarray) -> np.ndarray:
