@@ -5,6 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from scalemil.kernels.ordering import order_small_bags
+
+# Above this size a NumPy call for each bag is quicker.
+_SMALL_BAG = 128
+
 
 def offsets_of(sizes: np.ndarray) -> np.ndarray:
     """Where each bag starts, and then where the last one ends."""
@@ -17,6 +22,28 @@ def expand_ranges(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """``start, start + 1, ..., start + size - 1`` for each range, end to end."""
     offsets = offsets_of(sizes)
     return np.repeat(starts - offsets[:-1], sizes) + np.arange(offsets[-1])
+
+
+def places_in_bags(sizes: np.ndarray) -> np.ndarray:
+    """``0, 1, ..., size - 1`` for each bag, end to end."""
+    return expand_ranges(np.zeros(len(sizes), np.int64), sizes)
+
+
+def order_in_bags(keys: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Row numbers that sort each bag by rising key and leave the bags where they are.
+
+    Ties keep their order, and NaN counts as infinity.
+
+    >>> order_in_bags(np.array([3.0, 1.0, 9.0, 2.0, 2.0]), np.array([0, 2, 5])).tolist()
+    [1, 0, 3, 4, 2]
+    """
+    keys = np.fmin(keys, np.inf, dtype=np.float64)
+    order = np.empty(len(keys), np.int64)
+    order_small_bags(keys, offsets, _SMALL_BAG, order)
+    for bag in np.flatnonzero(np.diff(offsets) > _SMALL_BAG).tolist():
+        start, stop = offsets[bag : bag + 2].tolist()
+        np.add(keys[start:stop].argsort(kind="stable"), start, out=order[start:stop])
+    return order
 
 
 def as_slice(index: np.ndarray) -> slice | np.ndarray:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from scalemil.bags.block import Block, offsets_of
+from scalemil.bags.block import Block, expand_ranges, offsets_of, order_in_bags
 from scalemil.bags.collection import Bags
 from scalemil.base.estimator import BagEstimator
 from scalemil.base.parameters import check_count
@@ -24,9 +24,9 @@ def _chosen_scores(block: Block, model: "Explainer", sign: int) -> Block:
 
 def best_first(scored: Block, k: int) -> Block:
     """For each bag of a block of scores, the positions of its `k` highest. Ties go to the earlier."""
-    starts, sizes = np.repeat(scored.offsets[:-1], scored.sizes), np.minimum(scored.sizes, k)
-    order = np.lexsort((-scored.values, starts))
-    top = (order - starts)[np.arange(len(order)) - starts < k]
+    starts, sizes = scored.offsets[:-1], np.minimum(scored.sizes, k)
+    order = order_in_bags(-scored.values, scored.offsets)
+    top = order[expand_ranges(starts, sizes)] - np.repeat(starts, sizes)
     return Block(top, offsets_of(sizes), scored.positions, scored.columns)
 
 
