@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import scalemil as sm
+from tests.released import make_parts
 from tests.released.make import outputs
 
 HERE = Path(__file__).parent
@@ -26,3 +27,10 @@ def test_a_model_gives_the_same_scores(path):
     model, bags = sm.load_model(path), sm.open_bags(path.parent / "store")[:6]
     assert outputs(model, bags) == pytest.approx(expected, rel=1e-3, abs=1e-3)
     assert len(model.instance_scores(bags)[0]) == bags.sizes[0]
+
+
+@pytest.mark.parametrize("path", sorted(HERE.glob("format-*/parts/*.smil")), ids=lambda path: path.stem)
+def test_an_encoder_index_or_variant_gives_the_same_output(path):
+    with np.load(path.parent / "expected.npz") as expected:
+        found = make_parts.outputs(sm.load_model(path), sm.open_bags(path.parents[1] / "store")[:6])
+        assert found == pytest.approx(expected[path.stem], rel=1e-3, abs=2e-3)
