@@ -1,4 +1,4 @@
-"""Encoders, clusterers, indexes, and the settings that give a model other parts than its defaults do.
+"""Encoders, clusterers, and the settings that give a model other parts than its defaults do.
 
 Run ``python -m tests.released.make_parts FOLDER`` once, after `make`. Never rewrite a folder.
 """
@@ -27,8 +27,6 @@ def fitted_models(bags):
     two = (bags.labels == "yes").astype(int)
     three, sets = two + 2 * (np.arange(len(bags)) % 4 == 0), np.c_[two, np.arange(len(bags)) % 3 == 0]
     models = {f"{name}-encoder": (find(name, ENCODERS)(), two) for name in ENCODERS}
-    for metric in ("min", "max", "chamfer"):
-        models[f"neighbors-{metric}"] = sm.BagNeighbors(metric=metric, method="approximate"), None
     models |= {
         "mmdl-encoder": (sm.vision.MMDLEncoder(), two),
         "bamic": (sm.BAMIC(2), None),
@@ -40,7 +38,7 @@ def fitted_models(bags):
         "milboost-three-classes": (sm.MILBoost(10), three),
         "mi-kernel-approximate": (sm.MIKernel(method="approximate", n_components=16), two),
         "migraph-edges": (sm.MIGraph("MIGraph"), two),
-        "citation-knn-approximate": (sm.CitationKNN(method="approximate"), two),
+        "neighbors": (sm.BagNeighbors(metric="chamfer"), None),
         "pooled-trees": (PooledTrees(), two),
         "pooled-kernel": (PooledKernel(), two),
     }

@@ -30,7 +30,7 @@ def test_a_model_gives_the_same_scores(path):
 
 
 @pytest.mark.parametrize("path", sorted(HERE.glob("format-*/parts/*.smil")), ids=lambda path: path.stem)
-def test_an_encoder_index_or_variant_gives_the_same_output(path):
+def test_an_encoder_or_variant_gives_the_same_output(path):
     with np.load(path.parent / "expected.npz") as expected:
         found = make_parts.outputs(sm.load_model(path), sm.open_bags(path.parents[1] / "store")[:6])
         assert found == pytest.approx(expected[path.stem], rel=1e-3, abs=2e-3)
