@@ -1,6 +1,7 @@
 """What every benchmark shares: workloads, timing, peak memory, and the table of targets."""
 
 import argparse
+import contextlib
 import os
 import subprocess
 import sys
@@ -28,10 +29,14 @@ WEKA = Path("/usr/share/java/weka.jar")
 TEST_BAGS = 20_000
 
 
-def arguments(about: str | None, parts: Sequence[str] = ()) -> argparse.Namespace:
-    """The options of every benchmark. ``parts`` are the sections that can be run alone."""
+def warn_of_slow_blas() -> None:
     if "OPENBLAS_CORETYPE" in os.environ:
         print("OPENBLAS_CORETYPE is set, which slows NumPy. Unset it for fair timings.", file=sys.stderr)
+
+
+def arguments(about: str | None, parts: Sequence[str] = ()) -> argparse.Namespace:
+    """The options of every benchmark. ``parts`` are the sections that can be run alone."""
+    warn_of_slow_blas()
     parser = argparse.ArgumentParser(description=about)
     parser.add_argument("parts", nargs="*", help=f"any of: {', '.join(parts)} (default: all)")
     parser.add_argument("--data", type=Path, help="the folder of public data sets")
@@ -72,14 +77,24 @@ def timed(function: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
     return best, result
 
 
+def peak_bytes(pid: int | str = "self") -> int:
+    """The kernel's high-water mark. It misses no peak, and unlike ru_maxrss owes nothing to the parent."""
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next((1024 * int(line.split()[1]) for line in lines if line.startswith("VmHWM")), 0)
+
+
+def end_children(pid: int) -> None:
+    for child in psutil.Process(pid).children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            child.kill()
+
+
 def run_measured(*command: Any) -> tuple[float, int]:
     """Seconds and peak resident bytes of ``python *command``, in a process of its own."""
     start, peak = time.perf_counter(), 0
     child = psutil.Popen([sys.executable, *map(str, command)], stdout=subprocess.DEVNULL)
-    # The kernel's high-water mark misses no peak, and unlike ru_maxrss owes nothing to this process.
     while child.poll() is None:
-        for line in Path(f"/proc/{child.pid}/status").read_text().splitlines():
-            peak = 1024 * int(line.split()[1]) if line.startswith("VmHWM") else peak
+        peak = max(peak, peak_bytes(child.pid))
         time.sleep(0.01)
     if child.returncode:
         raise SystemExit(f"{command} failed")

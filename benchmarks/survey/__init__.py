@@ -1,0 +1,1 @@
+"""Times every feature beside its fastest peer, or else its limit. See docs/speed.md."""
