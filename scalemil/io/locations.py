@@ -14,6 +14,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from scalemil.errors import InputError, ScalemilError, StoreError
 
+PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
 _SIGNS_OF_CHANGE = ("size", "mtime", "created", "ETag", "etag", "generation", "LastModified")
 
 
@@ -96,12 +97,19 @@ class Location:
         if not self.is_local:
             with self.reaching():
                 return self.fs.pipe_file(self.path, b"".join(parts))
+        with self.drafted(scratch) as file:
+            file.writelines(parts)
+
+    @contextmanager
+    def drafted(self, scratch: "Location | None" = None) -> Iterator[BinaryIO]:
+        """A file to write, which is synced and takes this local path if the ``with`` block ends well."""
         draft = f"{(scratch or self.parent).path}/.{uuid.uuid4().hex}.partial"
         try:
-            with open(draft, "wb") as file:
-                file.writelines(parts)
-                file.flush()
-                os.fsync(file.fileno())
+            # The writer gets a file of its own, because some close what they are given.
+            with open(draft, "wb", buffering=0) as owner:
+                with open(owner.fileno(), "wb", closefd=False) as file:
+                    yield file
+                os.fsync(owner.fileno())
             self.parent.make_folder()
             os.replace(draft, self.path)
         except BaseException:
@@ -155,5 +163,6 @@ def locate(path: Any) -> Location:
         # A cached listing would hide what workers and other writers have done since.
         fs, inner = fsspec.core.url_to_fs(text, use_listings_cache=False)
     except (ImportError, ValueError) as error:
-        raise InputError(f"Cannot open {text}: {error}. For S3, install scalemil[s3].") from None
+        # fsspec's message names the package that the protocol needs, such as s3fs.
+        raise InputError(f"Cannot open {text}: {error}.") from None
     return Location(fs, inner.rstrip("/"), text)

@@ -6,8 +6,9 @@ estimators inside a model go through skops, which makes the same promise.
 
 import json
 import zipfile
+from collections.abc import Mapping
 from importlib import import_module
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from scalemil.errors import InputError, ScalemilError, StoreError
 from scalemil.io.locations import locate
 from scalemil.io.outputs import output_file
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _INDEX = "model.json"
 # Fitted state that skops does not list as safe: plain data, from the library that we already trust.
 _TRUSTED_FOREIGN = (
@@ -39,6 +40,12 @@ class Saveable:
     scikit-learn estimators. Their names are part of the file format. To leave one out, such as a cache,
     define ``__getstate__``.
     """
+
+    #: For a format version, the attributes that it holds in an older form. `_rebuild` makes them anew.
+    _outdated: ClassVar[Mapping[int, tuple[str, ...]]] = {}
+
+    def _rebuild(self) -> None:
+        raise NotImplementedError
 
 
 def _untrusted(data: bytes) -> tuple[list[str], list[str]]:
@@ -103,31 +110,41 @@ def _saveable_class(name: str) -> Any:
     return found
 
 
-def _decode(node: Any, archive: zipfile.ZipFile) -> Any:
+def _decode(node: Any, archive: zipfile.ZipFile, version: int) -> Any:
     if isinstance(node, list):
-        return [_decode(item, archive) for item in node]
+        return [_decode(item, archive, version) for item in node]
     if not isinstance(node, dict):
         return node
     if "scalar" in node:
-        return _decode(node["scalar"], archive)[()]
+        return _decode(node["scalar"], archive, version)[()]
     if "array" in node:
         with archive.open(node["array"]) as file:
             return np.lib.format.read_array(file, allow_pickle=False)
     if "objects" in node:
-        objects = np.fromiter(_decode(node["objects"], archive), object).reshape(node["shape"])
+        objects = np.fromiter(_decode(node["objects"], archive, version), object).reshape(node["shape"])
         return objects.astype(np.dtypes.StringDType()) if node["text"] else objects
     if "tuple" in node:
-        return tuple(_decode(node["tuple"], archive))
+        return tuple(_decode(node["tuple"], archive, version))
     if "keys" in node:
-        return dict(zip(_decode(node["keys"], archive), _decode(node["values"], archive), strict=True))
+        return dict(
+            zip(
+                _decode(node["keys"], archive, version),
+                _decode(node["values"], archive, version),
+                strict=True,
+            )
+        )
     if "class" in node:
         part = object.__new__(_saveable_class(node["class"]))
-        vars(part).update({name: _decode(item, archive) for name, item in node["state"].items()})
+        outdated = {name for name in part._outdated.get(version, ()) if node["state"].get(name)}
+        for name in node["state"].keys() - outdated:
+            vars(part)[name] = _decode(node["state"][name], archive, version)
+        if outdated:
+            part._rebuild()
         return part
     if "pipeline" in node:
         from sklearn.pipeline import Pipeline
 
-        return Pipeline(_decode(node["pipeline"], archive))
+        return Pipeline(_decode(node["pipeline"], archive, version))
 
     import skops.io
 
@@ -155,7 +172,7 @@ def load_model(path: Any) -> Any:
                     f"{path} has model format {index['scalemil_model']}, and this scalemil reads up to "
                     f"{FORMAT_VERSION}. Upgrade scalemil."
                 )
-            return _decode(index["model"], archive)
+            return _decode(index["model"], archive, index["scalemil_model"])
     except ScalemilError:
         raise
     except FileNotFoundError:

@@ -4,7 +4,6 @@ import errno
 import os
 import shutil
 import tempfile
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -69,17 +68,9 @@ def output_file(path: Any, overwrite: bool) -> Iterator[BinaryIO]:
     target = locate(path).resolve()
     with writing_to(path):
         if target.is_local:
-            draft = Path(target.parent.path, f".{target.name[:100]}.{uuid.uuid4().hex[:8]}.partial")
-            try:
-                with draft.open("wb") as file:
-                    yield file
-                # Opened again, because some writers close what they are given.
-                with draft.open("ab") as file:
-                    os.fsync(file.fileno())
+            with target.drafted() as file:
+                yield file
                 check_writable(path, overwrite)
-                draft.replace(target.path)
-            finally:
-                draft.unlink(missing_ok=True)
             return
         with tempfile.TemporaryDirectory(dir=spill_folder(), prefix="scalemil-") as folder:
             with Path(folder, "draft").open("wb") as file:

@@ -1,4 +1,4 @@
-"""Lines of delimited text straight into a row-major matrix, with correctly rounded numbers.
+"""Lines of delimited or sparse text straight into arrays, with correctly rounded numbers.
 
 Decimals become doubles by the method of Lemire, "Number Parsing at a Gigabyte per Second" (2021): the
 digits, as one integer, are multiplied by a 128-bit power of five. It uses integers alone.
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 from scalemil.kernels.jit import kernel
 
@@ -17,6 +17,7 @@ TEXT, SKIP, EMPTY = -1, -2, -3
 
 _LOWEST_POWER, _HIGHEST_POWER = -342, 308
 _NEWLINE, _TAB, _SPACE, _QUOTE, _PLUS, _MINUS, _ZERO, _LETTER_E = b'\n\t "+-0e'
+_COMMA, _SEMICOLON, _COLON, _POINT, _HASH, _PERCENT = b",;:.#%"
 _U = np.uint64
 _ONE, _TEN = _U(1), _U(10)
 # Below this, one more digit cannot overflow.
@@ -91,6 +92,38 @@ def _double_bits(digits: Any, power: int) -> Any:
     return (_U(exponent - 1) << _U(52)) + mantissa
 
 
+@register_jitable(inline="always")
+def _number(data: np.ndarray, at: Any, decimal: int) -> tuple[Any, Any]:
+    """The bits of the number at `at`, or `_REFUSED`; and where reading stopped."""
+    negative = data[at] == _MINUS
+    at += _U(negative | (data[at] == _PLUS))
+    digits, power, start, cut = _U(0), 0, at, False
+    while _digit(data[at]) < _TEN and digits < _ROOM_FOR_A_DIGIT:
+        digits, at = digits * _TEN + _digit(data[at]), at + _ONE
+    if data[at] == decimal:
+        start, at = start + _ONE, at + _ONE
+        while _digit(data[at]) < _TEN:
+            if digits < _ROOM_FOR_A_DIGIT:
+                digits, power = digits * _TEN + _digit(data[at]), power - 1
+            else:
+                cut = True
+            at += _ONE
+    whole = at > start
+    if data[at] | 32 == _LETTER_E:
+        sign = -1 if data[at + _ONE] == _MINUS else 1
+        at += _ONE + _U((sign < 0) | (data[at + _ONE] == _PLUS))
+        start, exponent = at, 0
+        while _digit(data[at]) < _TEN and exponent < 10_000:
+            exponent, at = 10 * exponent + data[at] - _ZERO, at + _ONE
+        whole &= at > start
+        power += sign * exponent
+    word = _double_bits(digits, power)
+    # Digits past the 19th matter only if the next integer up would round elsewhere.
+    if not whole or (cut and word != _double_bits(digits + _ONE, power)):
+        word = _REFUSED
+    return word | (_U(negative) << _U(63)), at
+
+
 @kernel
 def parse_lines(
     data: np.ndarray,
@@ -122,37 +155,10 @@ def parse_lines(
             if quoted:
                 at += _ONE
             if slot >= 0:
-                negative = data[at] == _MINUS
-                at += _U(negative | (data[at] == _PLUS))
-                digits, power, start, cut = _U(0), 0, at, False
-                while _digit(data[at]) < _TEN:
-                    if digits >= _ROOM_FOR_A_DIGIT:
-                        return -1
-                    digits, at = digits * _TEN + _digit(data[at]), at + _ONE
-                if data[at] == decimal:
-                    start, at = start + _ONE, at + _ONE
-                    while _digit(data[at]) < _TEN:
-                        if digits < _ROOM_FOR_A_DIGIT:
-                            digits, power = digits * _TEN + _digit(data[at]), power - 1
-                        else:
-                            cut = True
-                        at += _ONE
-                if at == start:
+                word, at = _number(data, at, decimal)
+                if word == _REFUSED:
                     return -1
-                if data[at] | 32 == _LETTER_E:
-                    sign = -1 if data[at + _ONE] == _MINUS else 1
-                    at += _ONE + _U((sign < 0) | (data[at + _ONE] == _PLUS))
-                    start, exponent = at, 0
-                    while _digit(data[at]) < _TEN and exponent < 10_000:
-                        exponent, at = 10 * exponent + data[at] - _ZERO, at + _ONE
-                    if at == start:
-                        return -1
-                    power += sign * exponent
-                word = _double_bits(digits, power)
-                # Digits past the 19th matter only if the next integer up would round elsewhere.
-                if word == _REFUSED or (cut and word != _double_bits(digits + _ONE, power)):
-                    return -1
-                bits[_U(row), _U(slot)] = word | (_U(negative) << _U(63))
+                bits[_U(row), _U(slot)] = word
             else:
                 start = at
                 while data[at] != _NEWLINE:
@@ -188,4 +194,61 @@ def parse_lines(
             return -1
         lines[row] = line
         at, row = at + _ONE, row + 1
+    return row
+
+
+@kernel
+def _parts_pairs(byte: Any) -> bool:
+    return (byte == _SPACE) | (byte == _COMMA) | (byte == _TAB) | (byte == _SEMICOLON) | (byte == _QUOTE)
+
+
+@kernel
+def parse_pairs(
+    data: np.ndarray,
+    text: np.ndarray,
+    ends: np.ndarray,
+    lines: np.ndarray,
+    edges: np.ndarray,
+    indices: np.ndarray,
+    bits: np.ndarray,
+) -> int:
+    """The number of rows in `data`, whose lines have leading cells and then ``index:value`` pairs.
+
+    What precedes a row's first pair goes to `text`; `ends` and `lines` are as in `parse_lines`. The row's
+    pairs end at ``edges[1:]``. One that is not plain gets the index -1, and in `bits` its place in `data`.
+    """
+    at, row, line, used, n_pairs = _U(0), 0, 0, 0, 0
+    while at < _U(len(data)):
+        start = head_end = at
+        while True:
+            while _parts_pairs(data[at]):
+                at += _ONE
+            first, in_pairs = head_end == start, n_pairs > edges[row]
+            comment = data[at] == _HASH and (first or in_pairs or data[at - _ONE] == _SPACE)
+            if data[at] == _NEWLINE or comment or (first and data[at] == _PERCENT):
+                break
+            cell, index, word = at, 0, _REFUSED
+            while _digit(data[at]) < _TEN:
+                index, at = min(10 * index + data[at] - _ZERO, 2**31 - 1), at + _ONE
+            paired = at > cell and data[at] == _COLON
+            if paired:
+                word, at = _number(data, at + _ONE, _POINT)
+            if word == _REFUSED or data[at] != _HASH:
+                while not _parts_pairs(data[at]) and data[at] != _NEWLINE:
+                    word, paired, at = _REFUSED, paired and data[at] != _COLON, at + _ONE
+            if in_pairs or (paired and not first):
+                indices[n_pairs] = -1 if word == _REFUSED else index
+                bits[n_pairs] = cell if word == _REFUSED else word
+                n_pairs += 1
+            else:
+                head_end = at
+        if head_end > start:
+            for place in range(start, head_end):
+                text[used] = data[place]
+                used += 1
+            lines[row], ends[row + 1], edges[row + 1] = line, used, n_pairs
+            row += 1
+        while data[at] != _NEWLINE:
+            at += _ONE
+        at, line = at + _ONE, line + 1
     return row

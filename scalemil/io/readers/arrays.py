@@ -1,13 +1,11 @@
 """A matrix in memory, dense or sparse, with a bag id for each row."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import scipy.sparse
 
-from scalemil.bags.block import expand_ranges
+from scalemil.bags.block import as_slice, expand_ranges
 from scalemil.bags.source import PackedSource, Reader, Source
 from scalemil.errors import InputError
 from scalemil.io.readers.grouping import Grouper, find_runs
@@ -15,15 +13,15 @@ from scalemil.io.readers.labels import typed
 from scalemil.io.readers.options import Options, check_width
 from scalemil.io.readers.roles import Roles
 from scalemil.io.readers.spool import destinations
+from scalemil.kernels.transposing import row_major
 
 
 class SparseSource(PackedSource):
     """Rows stay compressed until a block is read."""
 
     def reader(self, index: np.ndarray) -> Reader:
-        return partial(
-            scipy.sparse.csr_array.toarray, self.values[expand_ranges(self.offsets[index], self.sizes[index])]
-        )
+        rows = as_slice(expand_ranges(self.offsets[index], self.sizes[index]))
+        return self.values[rows].toarray
 
 
 def row_order(grouper: Grouper) -> np.ndarray | slice:
@@ -42,12 +40,11 @@ def packed(values: Any, grouper: Grouper, options: Options, columns: dict[str, n
     order, sizes = row_order(grouper), grouper.finish()
     columns = {name: column[order] for name, column in columns.items()}
     source: Source
-    if scipy.sparse.issparse(values):
-        source = SparseSource(scipy.sparse.csr_array(values)[order], sizes, columns)
+    if isinstance(values, np.ndarray):
+        values = values.astype(values.dtype.newbyteorder("="), copy=False)
+        source = PackedSource(row_major(values)[order], sizes, columns)
     else:
-        source = PackedSource(
-            np.ascontiguousarray(values[order], values.dtype.newbyteorder("=")), sizes, columns
-        )
+        source = SparseSource(values.tocsr()[order] if grouper.scattered else values.tocsr(), sizes, columns)
     grouper.describe(source, options)
     return source
 
@@ -78,4 +75,5 @@ def group_matrix(
 
 
 def _numbers(column: Any) -> np.ndarray:
-    return column if isinstance(column, np.ndarray) and column.dtype.kind in "fiub" else typed(list(column))
+    numeric = isinstance(column, np.ndarray) and column.dtype.kind in "fiub"
+    return column if numeric else typed(np.asarray(column).tolist())

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from scalemil.bags.source import Source
 from scalemil.errors import InputError
-from scalemil.io.locations import Location
+from scalemil.io.locations import PARQUET_SUFFIXES, Location
 from scalemil.io.readers.options import Options, listed
 from scalemil.io.store.reading import StoreSource, is_store
 
@@ -31,10 +31,10 @@ def open_source(place: Location, options: Options) -> Source:
         raise InputError(f"{place} is a pipe or a device, which cannot be read twice. Save it as a file.")
     with place.open() as file:
         magic = file.read(8)
-    from scalemil.io.readers import parquet
+    if magic.startswith(b"PAR1") or place.name.lower().endswith(PARQUET_SUFFIXES):
+        from scalemil.io.readers.parquet import read_parquet
 
-    if magic.startswith(b"PAR1") or place.name.lower().endswith(parquet.SUFFIXES):
-        return parquet.read_parquet(place, [place], options)
+        return read_parquet(place, [place], options)
     return _open_file(_local(place), magic, options)
 
 

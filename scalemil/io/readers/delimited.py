@@ -1,16 +1,14 @@
 """Long tables in text files: CSV, TSV and their like."""
 
-import csv
-from collections.abc import Iterator
 from dataclasses import replace
 
 from scalemil.bags.source import Source
-from scalemil.io.readers.dialect import Dialect, is_comment, sniff, split_lines
+from scalemil.io.readers.dialect import Dialect, sniff
 from scalemil.io.readers.grouping import Grouper
-from scalemil.io.readers.headerless import guess_layout
+from scalemil.io.readers.headerless import ROWS_SEEN, guess_layout, telling_columns
 from scalemil.io.readers.hidden_labels import refuse_hidden_label, refuse_steady_features
 from scalemil.io.readers.options import Options, check_width
-from scalemil.io.readers.parser import Parser, in_parallel
+from scalemil.io.readers.parser import Parser, in_parallel, text_tables
 from scalemil.io.readers.roles import Names, assign_roles
 from scalemil.io.readers.tables import spool_pieces
 from scalemil.io.readers.text import TextFile
@@ -18,28 +16,26 @@ from scalemil.io.readers.text import TextFile
 _LAYOUT_VALUES = 2**23
 
 
-def _leading_rows(file: TextFile, dialect: Dialect) -> Iterator[list[str]]:
+def _leading_cells(file: TextFile, dialect: Dialect, names: list[str]) -> dict[str, list[str]]:
     """Enough rows to show several bags, even of thousands of instances."""
-    width, firsts = len(dialect.names), set()
-    lines = (line for _, line in file.lines(dialect.skip))
-    kept = [at for at, name in enumerate(dialect.names) if name not in dialect.blank]
-    try:
-        for before, cells in split_lines(lines, dialect.delimiter):
-            if len(cells) > kept[-1] and any(cells) and not is_comment(cells, width):
-                yield [cells[at] for at in kept] if dialect.blank else cells
-                firsts.add(tuple(cells[:2]))
-            if before * width > _LAYOUT_VALUES / (16 if 20 < len(firsts) < before / 2 else 1):
-                return
-    except csv.Error:
-        return  # The parser reports it, with the line.
+    seen: dict[str, list[str]] = {name: [] for name in names}
+    for table, _ in text_tables(file, dialect, names):
+        for name, cells in table[:ROWS_SEEN].to_pydict().items():
+            seen[name] += cells
+        firsts = list(zip(*(seen[name] for name in names[:2]), strict=True))
+        enough = _LAYOUT_VALUES / (16 if 20 < len(set(firsts)) < len(firsts) / 2 else 1)
+        if len(firsts) >= ROWS_SEEN or len(firsts) * len(dialect.names) > enough:
+            break
+    return seen
 
 
 def read_delimited(file: TextFile, options: Options) -> Source:
     dialect = sniff(file, options)
-    names = Names([name for name in dialect.names if name not in dialect.blank], file.name)
+    names = Names(dialect.filled, file.name)
     chosen = options
     if not dialect.n_named:
-        chosen = guess_layout(_leading_rows(file, dialect), names, options, dialect.decimal)
+        seen = _leading_cells(file, dialect, telling_columns(names))
+        chosen = guess_layout(seen, names, options, dialect.decimal)
     elif dialect.open_ended and dialect.n_named == 1 and options.bag is None:
         chosen = replace(options, bag=names.all[0])
     roles = assign_roles(names, chosen, lists=dialect.lists)

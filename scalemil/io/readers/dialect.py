@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import median_high
 
 from scalemil.errors import InputError
@@ -18,19 +19,17 @@ _COLUMN_COMMENT = re.compile(r"\W*column\s*(\d+)\s*:\s*(.+)", re.IGNORECASE)
 _EITHER_MARK = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 LIST = re.compile(r"\[\s*[-+.\d][^\]]*\]")
 _CELLS_SEEN = 60
-_ROWS_SEEN = 100
+_ROWS_SEEN, _ROWS_COUNTED = 100, 16
 
 
 def split_lines(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """The trimmed cells of each row, and how many lines come before it. A space stands for any whitespace."""
     if delimiter == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
-    reader, before = (
-        csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True),
-        0,
-    )
+    reader = csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
+    before = 0
     for cells in reader:
-        yield before, [cell.strip() for cell in cells]
+        yield before, list(map(str.strip, cells))
         before = reader.line_num
 
 
@@ -68,6 +67,12 @@ class Dialect:
     open_ended: bool
 
     @property
+    def filled(self) -> list[str]:
+        """The names of the columns that are not blank."""
+        blank = set(self.blank)
+        return [name for name in self.names if name not in blank]
+
+    @cached_property
     def lists(self) -> list[str]:
         """The columns whose cells are lists of numbers, such as ``[0.5, 2]``."""
         return [name for name, cell in zip(self.names, self.rows[0], strict=False) if LIST.fullmatch(cell)]
@@ -79,6 +84,8 @@ def _delimiter(lines: list[str]) -> str:
     body = body[:1] + body[1:][-20:]
 
     def merit(mark: str) -> tuple[bool, float, float]:
+        if not any(mark in line or (mark == " " and "\t" in line) for line in body):
+            return False, -1, 0
         rows = [cells for line in body for _, cells in split_lines([line], mark) if any(cells)] or [[""]]
         numbers = sum(map(_n_numbers, rows))
         mostly = 2 * numbers > sum(min(_n_filled(cells), _CELLS_SEEN) for cells in rows)
@@ -87,13 +94,16 @@ def _delimiter(lines: list[str]) -> str:
         # Spaces also stand inside words, so they must show many more numbers than another mark does.
         return (splits, numbers, usual) if mark != " " else (splits, numbers / 2 if mostly else -1, 0)
 
-    best = max("\t;,| ", key=merit)
-    return best if merit(best)[0] else ";" if all(map(NUMBER.fullmatch, body)) else ","
+    merits = {mark: merit(mark) for mark in "\t;,| "}
+    best = max(merits, key=merits.__getitem__)
+    return best if merits[best][0] else ";" if all(map(NUMBER.fullmatch, body)) else ","
 
 
 def _decimal(rows: list[list[str]], delimiter: str, origin: str) -> str:
-    cells = [cell for row in rows for cell in row[-_CELLS_SEEN:] if NUMBER.fullmatch(cell)]
-    marked = [cell for cell in cells if "," in cell or "." in cell]
+    cells = [cell for row in rows for cell in row[-_CELLS_SEEN:]]
+    if delimiter != ";" and "," not in "".join(cells):
+        return "."
+    marked = [cell for cell in cells if ("," in cell or "." in cell) and NUMBER.fullmatch(cell)]
     telling = [cell for cell in marked if not _EITHER_MARK.fullmatch(cell)]
     # The last mark in a number is the decimal one, unless it comes twice.
     lasts = [max(".,", key=cell.rfind) for cell in telling]
@@ -144,6 +154,7 @@ def _is_remark(cells: list[str], below: list[str], width: int) -> bool:
 def _header_and_start(rows: list[list[str]], options: Options) -> tuple[int | None, int]:
     """Which of the rows that are not blank is the header, and which is the first of data."""
     body = rows[len(rows) // 2 :]
+    body = body[:: -(len(body) // _ROWS_COUNTED + 1)][::-1]
     filled, numbers = median_high(map(_n_filled, body)), median_high(map(_n_numbers, body))
     wanted = {
         plain(name) for name in (options.bag, options.label) if isinstance(name, str) and not name.isdigit()
@@ -218,12 +229,10 @@ def _around_first_data(rows: list[list[str]], is_data: Callable[[list[str]], boo
 
 
 def sniff(file: TextFile, options: Options, is_data: Callable[[list[str]], bool] | None = None) -> Dialect:
-    lines = file.head
+    lines = file.head[: 2 * _ROWS_SEEN]
     try:
-        delimiter = options.delimiter or _delimiter(lines[: 2 * _ROWS_SEEN])
-        seen = [
-            (before, cells) for before, cells in split_lines(lines[: 2 * _ROWS_SEEN], delimiter) if any(cells)
-        ]
+        delimiter = options.delimiter or _delimiter(lines)
+        seen = [(before, cells) for before, cells in split_lines(lines, delimiter) if any(cells)]
     except csv.Error as error:
         raise InputError(f"{file.name} is not a table ({error}). Is a quote left open?") from None
     if not seen:

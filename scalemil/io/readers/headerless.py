@@ -1,7 +1,8 @@
 """Telling the well-known layouts of tables that have no header, from how their leading columns repeat."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from scalemil.errors import InputError
@@ -10,7 +11,8 @@ from scalemil.io.readers.options import Options
 from scalemil.io.readers.roles import Names
 
 _LEADING = 4
-_ROWS_SEEN = 20_000
+ROWS_SEEN = 20_000
+_CELLS_TYPED = 256
 _LAST = -1
 # (bag, label, instance id)
 _LAYOUTS = (
@@ -28,11 +30,10 @@ _LAYOUTS = (
 class _Column:
     def __init__(self, cells: Sequence[str], decimal: str) -> None:
         self.cells, self.distinct = cells, set(cells)
-        values = [cell_value(cell, decimal) for cell in self.distinct]
+        values = [cell_value(cell, decimal) for cell in islice(dict.fromkeys(cells), _CELLS_TYPED)]
         self.is_text = 2 * sum(isinstance(value, str) for value in values) > len(values)
         self.can_be_id = not any(isinstance(value, float) for value in values) or self.is_text
         self.is_binary = set(values) <= {0, 1, -1}
-        self.repeats = len(self.distinct) < len(cells)
 
     def decides(self, other: "_Column") -> bool:
         """Whether rows that agree here agree in `other`. A few may not: they are reported later, by line."""
@@ -84,25 +85,22 @@ def _fitting(columns: dict[int, _Column], width: int, bag: int | None, label: in
     return found
 
 
-def guess_layout(rows: Iterable[Sequence[str]], names: Names, options: Options, decimal: str) -> Options:
-    """`options`, completed with the columns of the one layout that fits `rows`."""
+def telling_columns(names: Names) -> list[str]:
+    """The columns in which a well-known layout may have an id or a label."""
+    return list(dict.fromkeys(names.all[:_LEADING] + names.all[-1:]))
+
+
+def guess_layout(seen: Mapping[str, Sequence[str]], names: Names, options: Options, decimal: str) -> Options:
+    """`options`, completed with the one layout that fits the first cells of the `telling_columns`."""
     width, origin = len(names.all), names.origin
     places = [*range(min(_LEADING, width)), _LAST]
-    seen = []
-    for row in rows:
-        if len(row) >= width:
-            seen.append([row[at % width] for at in places])
-        if len(seen) == _ROWS_SEEN:
-            break
-    columns = {
-        at: _Column(cells, decimal) for at, cells in zip(places, zip(*seen, strict=True), strict=False)
-    }
+    columns = {at: _Column(seen[names.all[at]][:ROWS_SEEN], decimal) for at in places}
     bag = names.one(options.bag, "--bag")
     labels = names.find(options.label, "--label", needed=options.labels is None)
     at_bag, at_label = (
         names.all.index(name) if name else None for name in (bag, labels[0] if labels else None)
     )
-    found = _fitting(columns, width, at_bag, at_label) if seen and width > 2 else []
+    found = _fitting(columns, width, at_bag, at_label) if columns[0].cells and width > 2 else []
     if len(found) != 1:
         if bag is not None:
             return options

@@ -1,6 +1,7 @@
 """Layouts with one value a line: a folder of three files, and the listing of the real-valued benchmarks."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -9,19 +10,22 @@ from scalemil.bags.source import PackedSource, Source
 from scalemil.engine import budget
 from scalemil.errors import InputError
 from scalemil.io.readers.arrays import group_matrix
-from scalemil.io.readers.dialect import sniff, split_lines
+from scalemil.io.readers.dialect import sniff
 from scalemil.io.readers.options import Options, check_width
-from scalemil.io.readers.parser import parse_number
+from scalemil.io.readers.parser import Parser, in_parallel, parse_number, plain_numbers
+from scalemil.io.readers.roles import Names, Roles
 from scalemil.io.readers.text import TextFile, inner_suffix
 
 _DIMENSIONS = re.compile(r"\s*#\s*number of dimensions", re.IGNORECASE)
 
 
-def _numbers(cells: list[str], decimal: str, file: TextFile, line: int) -> np.ndarray:
+def _numbers(cells: list[str], lines: Iterable[int], file: TextFile) -> np.ndarray:
+    if (values := plain_numbers(cells, ".")) is not None:
+        return values
     values = np.empty(len(cells))
-    for at, cell in enumerate(cells):
+    for at, (cell, line) in enumerate(zip(cells, lines, strict=True)):
         try:
-            values[at] = parse_number(cell, decimal)
+            values[at] = parse_number(cell, ".")
         except ValueError:
             raise InputError(
                 f"{file.name}, line {line}: {cell[:60]!r} is not a number. Correct it."
@@ -42,12 +46,12 @@ def is_value_listing(file: TextFile) -> bool:
 def read_value_listing(file: TextFile) -> Source:
     """The numbers of features and of bags; then each bag's size, instances and label."""
     _require_room(file)
-    lines = [(number, line.strip()) for number, line in file.lines() if line.strip()[:1] not in ("", "#")]
-    values = np.array([_numbers([cell], ".", file, number)[0] for number, cell in lines])
+    lines = {number: cell for number, line in file.lines() if (cell := line.strip()) and cell[0] != "#"}
+    values = _numbers(list(lines.values()), lines, file)
 
     def count(at: int, what: str) -> int:
         if at >= len(values) or not 0 <= values[at] <= len(values) or values[at] % 1:
-            place = f"line {lines[at][0]}" if at < len(values) else "at its end"
+            place = f"line {list(lines)[at]}" if at < len(values) else "at its end"
             raise InputError(f"{file.name}, {place}: expected {what}. Is a value missing or extra before?")
         return int(values[at])
 
@@ -72,16 +76,8 @@ def read_value_listing(file: TextFile) -> Source:
 def _matrix(file: TextFile, options: Options) -> np.ndarray:
     _require_room(file)
     dialect = sniff(file, options)
-    rows: list[np.ndarray] = []
-    for before, cells in split_lines((line for _, line in file.lines(dialect.skip)), dialect.delimiter):
-        line = dialect.skip + before + 1
-        if any(cells):
-            rows.append(_numbers(cells if cells[-1] else cells[:-1], dialect.decimal, file, line))
-            if len(rows[-1]) != len(rows[0]):
-                raise InputError(
-                    f"{file.name}, line {line}: {len(rows[-1])} values, but {len(rows[0])} before."
-                )
-    return np.array(rows)
+    parser = Parser(file, dialect, Roles(None, [], None, Names(dialect.filled, file.name).all))
+    return np.concatenate([cells.numbers for cells in in_parallel(parser.cells, file, parser.stretches())])
 
 
 def read_three_files(folder: Path, options: Options) -> Source | None:

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from scalemil.bags.source import Reader, Source
 from scalemil.engine.progress import progress_bar
 from scalemil.errors import InputError, StoreError
-from scalemil.io.locations import Location
+from scalemil.io.locations import PARQUET_SUFFIXES, Location
 from scalemil.io.readers.grouping import Grouper, find_runs
 from scalemil.io.readers.hidden_labels import refuse_hidden_label
 from scalemil.io.readers.options import Options, check_width, listed
@@ -38,7 +38,6 @@ from scalemil.io.readers.tables import (
     unusual_columns_refused,
 )
 
-SUFFIXES = (".parquet", ".pq", ".parq")
 FORMAT_VERSION = 1
 METADATA_KEY = b"scalemil"
 # A row group can only be decoded from its start, so each further block of one costs more.
@@ -82,7 +81,9 @@ def parquet_files(folder: Location) -> list[Location]:
     with folder.reaching():
         paths = [path[len(folder.path) :].lstrip("/") for path in folder.fs.find(folder.path)]
     shown = [path for path in paths if not any(part.startswith((".", "_")) for part in path.split("/"))]
-    return [folder / path for path in sorted(shown, key=natural_order) if path.lower().endswith(SUFFIXES)]
+    return [
+        folder / path for path in sorted(shown, key=natural_order) if path.lower().endswith(PARQUET_SUFFIXES)
+    ]
 
 
 class _Table:

@@ -9,8 +9,9 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
-from typing import Any
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -27,9 +28,11 @@ from scalemil.io.readers.tables import Piece
 from scalemil.io.readers.text import Stretch, TextFile
 from scalemil.kernels.parsing import EMPTY, SKIP, TEXT, parse_lines
 
+T = TypeVar("T")
 STRETCH_BYTES = 2 * 2**20
 # Text, its copies, and a double for as few as two characters.
 _MEMORY_A_BYTE = 12
+_NO_ROW = "^($|[#%]|//)"
 _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{other}' \u00a0\u202f]\d{{3}})+(\{mark}\d*)?")
     for mark, other in (".,", ",.")
@@ -46,17 +49,43 @@ def parse_number(cell: str, decimal: str) -> float:
     return float(cell.replace(",", "."))
 
 
+def plain_numbers(cells: list[str], decimal: str) -> np.ndarray | None:
+    """None unless all are finite and need no forgiving. Ten times as fast as `parse_number` on each."""
+    joined = "".join(cells)
+    if "_" not in joined and ("." if decimal == "," else ",") not in joined:
+        with suppress(ValueError):
+            values = np.array(cells if decimal == "." else [cell.replace(",", ".") for cell in cells], float)
+            return values if np.isfinite(values).all() else None
+    return None
+
+
+def text_cells(text: np.ndarray, ends: np.ndarray, count: int) -> Any:
+    """What a kernel has copied to `text`, as Arrow; or None if it is not UTF-8."""
+    cells = pa.LargeStringArray.from_buffers(count, pa.py_buffer(ends), pa.py_buffer(text))
+    with suppress(pa.ArrowInvalid):
+        cells.validate(full=True)
+        return cells
+    return None
+
+
+def _tidy(column: Any) -> Any:
+    """An apostrophe before = + - @ is how a spreadsheet keeps text from being a formula."""
+    column = pc.utf8_trim_whitespace(column)
+    marked = pc.any(pc.starts_with(column, "'")).as_py()
+    return pc.replace_substring_regex(column, r"^'([=+\-@])", r"\1") if marked else column
+
+
 def _items(cell: str) -> list[str]:
     return cell.strip("[]").replace(",", " ").split()
 
 
 def in_parallel(
-    function: Callable[[Stretch], Piece], file: TextFile, stretches: Iterable[Stretch]
-) -> Iterator[Piece]:
-    """Pieces in order. Text can only be read from its start, so this is a pipeline and not a Dask graph."""
+    function: Callable[[Stretch], T], file: TextFile, stretches: Iterable[Stretch]
+) -> Iterator[T]:
+    """Results in order. Text can only be read from its start, so this is a pipeline and not a Dask graph."""
     job = f"Parsing {file.name}"
     threads = budget.threads_for(_MEMORY_A_BYTE * STRETCH_BYTES, job)
-    pending: deque[Future[Piece]] = deque()
+    pending: deque[Future[T]] = deque()
     with ThreadPoolExecutor(threads) as pool, progress_bar("Parsing", file.size, "bytes") as advance:
         for stretch in stretches:
             long = len(stretch.data) > 4 * STRETCH_BYTES
@@ -70,6 +99,22 @@ def in_parallel(
             yield pending.popleft().result()
 
 
+@dataclass(frozen=True)
+class Cells:
+    """Some rows: a matrix of their numbers, a table of their text, and the line of each."""
+
+    numbers: np.ndarray
+    texts: Any
+    lines: np.ndarray
+
+
+def text_tables(file: TextFile, dialect: Dialect, names: list[str]) -> Iterator[tuple[Any, np.ndarray]]:
+    """The columns `names` as text, a stretch at a time, with the line of each row."""
+    parser = Parser(file, dialect, Roles(None, names, None))
+    for cells in map(parser.cells, parser.stretches()):
+        yield pa.table({name: _tidy(cells.texts[name]) for name in names}), cells.lines
+
+
 class Parser:
     """Reads the columns that have a role: keys and words as text, and the rest as numbers."""
 
@@ -78,18 +123,14 @@ class Parser:
         self.place = {name: at for at, name in enumerate(dialect.names)}
         words = [name for name, *others in roles.columns.values() if not others and self._holds_words(name)]
         self.texts = sorted({*roles.keys, *words}, key=self.place.__getitem__)
-        self.lists = [name for name in roles.features if name in dialect.lists]
+        self.lists = [name for name in dialect.lists if name in roles.features]
         if self.lists and len(roles.features) > 1:
             raise InputError(f"In {file.name}, --features takes one column of lists, or columns of numbers.")
         self.numbers = [name for name in roles.per_instance if name not in self.texts]
         slots = dict.fromkeys(dialect.blank, EMPTY) | dict.fromkeys(self.texts, TEXT)
         self._slots = slots | {name: at for at, name in enumerate(self.numbers)}
         self._slot_array = np.array([self._slots.get(name, SKIP) for name in dialect.names])
-        if both := [
-            name
-            for name in roles.per_instance
-            if name in roles.keys or (name in words and name in roles.features)
-        ]:
+        if both := sorted(set(roles.per_instance) & set(roles.keys) | set(words) & set(roles.features)):
             raise InputError(f"Column {both[0]!r} of {file.name} is given two roles. Choose one.")
 
     def _holds_words(self, name: str) -> bool:
@@ -100,47 +141,43 @@ class Parser:
         return self.file.stretches(STRETCH_BYTES, skip=self.dialect.skip, quoted=True)
 
     def __call__(self, stretch: Stretch) -> Piece:
-        if self.lists:
-            return self._with_lists(stretch)
-        if parsed := self._quickly(stretch):
-            piece = self._piece(*parsed)
-            # With no number to stumble on, a blank row or a comment passes for text.
-            if self.numbers or not pc.any(pc.match_substring_regex(piece.runs.keys[0], "^($|[#%])")).as_py():
-                return piece
-        return self._piece(*self._carefully(self._rows(stretch)))
+        return self._with_lists(stretch) if self.lists else self._piece(self.cells(stretch))
+
+    def cells(self, stretch: Stretch) -> Cells:
+        cells = self._quickly(stretch)
+        # With no number to stumble on, a blank row or a comment passes for text.
+        if cells and (self.numbers or not pc.any(pc.match_substring_regex(cells.texts[0], _NO_ROW)).as_py()):
+            return cells
+        return self._carefully(self._rows(stretch))
 
     def _with_lists(self, stretch: Stretch) -> Piece:
         name, rows = self.lists[0], list(self._rows(stretch))
         at = self.place[name]
-        width, values = len(_items(self.dialect.rows[0][at])), []
-        for line, cells in rows:
-            items, cells[at] = _items(cells[at]), "0"
+        width = len(_items(self.dialect.rows[0][at]))
+        values = np.empty((len(rows), width))
+        for number, (line, row) in enumerate(rows):
+            items = _items(row[at])
             if len(items) != width:
                 raise InputError(
                     f"{self.file.name}, line {line}: {name!r} has {len(items)} values, but {width} at first."
                 )
-            values.append(np.array([self._number(item, cells, name, line) for item in items]))
-        return replace(self._piece(*self._carefully(rows)), values=np.reshape(values, (len(rows), width)))
+            values[number] = self._numbers(items, [name] * width, row, line)
+            row[at] = "0"
+        return replace(self._piece(self._carefully(rows)), values=values)
 
-    def _piece(self, numbers: np.ndarray, texts: list[Any], lines: np.ndarray) -> Piece:
-        table = pa.table(texts, self.texts)
-        runs = find_runs(table, self.roles, lines)
-        # An apostrophe before = + - @ is how a spreadsheet keeps text from being a formula.
-        tidy = [
-            pc.replace_substring_regex(pc.utf8_trim_whitespace(column), r"^'([=+\-@])", r"\1")
-            for column in runs.keys.columns
-        ]
+    def _piece(self, cells: Cells) -> Piece:
+        runs = find_runs(cells.texts, self.roles, cells.lines)
+        keys = pa.table(list(map(_tidy, runs.keys.columns)), runs.keys.column_names)
         columns = {}
         for role, names in self.roles.columns.items():
             if names[0] in self.texts:
-                columns[role] = pc.utf8_trim_whitespace(table[names[0]]).to_numpy().astype(str)
+                columns[role] = _tidy(cells.texts[names[0]]).to_numpy().astype(str)
             else:
                 slots = [self._slots[name] for name in names]
-                columns[role] = numbers[:, slots if len(slots) > 1 else slots[0]]
-        keys = pa.table(tidy, runs.keys.column_names)
-        return Piece(replace(runs, keys=keys), numbers[:, : len(self.roles.features)], columns)
+                columns[role] = cells.numbers[:, slots if len(slots) > 1 else slots[0]]
+        return Piece(replace(runs, keys=keys), cells.numbers[:, : len(self.roles.features)], columns)
 
-    def _quickly(self, stretch: Stretch) -> tuple[np.ndarray, list[Any], np.ndarray] | None:
+    def _quickly(self, stretch: Stretch) -> Cells | None:
         data, n_texts = np.frombuffer(stretch.data, np.uint8), len(self.texts)
         # Blank lines must not claim a wide row each.
         height = min(stretch.n_lines, len(data) // len(self._slot_array) + 1)
@@ -148,62 +185,55 @@ class Parser:
         ends, lines = np.zeros(height * n_texts + 1, np.int64), np.empty(height, np.int64)
         marks = ord(self.dialect.delimiter), ord(self.dialect.decimal)
         n_rows = parse_lines(data, *marks, self._slot_array, numbers.view(np.uint64), text, ends, lines)
-        if n_rows < 0:
-            return None
-        cells = pa.LargeStringArray.from_buffers(n_rows * n_texts, pa.py_buffer(ends), pa.py_buffer(text))
-        try:
-            cells.validate(full=True)
-        except pa.ArrowInvalid:
+        if n_rows < 0 or (cells := text_cells(text, ends, n_rows * n_texts)) is None:
             return None
         texts = [cells.take(np.arange(at, len(cells), n_texts)) for at in range(n_texts)]
-        return numbers[:n_rows], texts, stretch.lines[lines[:n_rows]]
+        return Cells(numbers[:n_rows], pa.table(texts, self.texts), stretch.lines[lines[:n_rows]])
 
     def _rows(self, stretch: Stretch) -> Iterator[tuple[int, list[str]]]:
-        names, lines, line = self.dialect.names, stretch.lines, stretch.first
-        blank = [self.place[name] for name in self.dialect.blank]
-        needed = 1 + max(set(range(len(names))) - set(blank))
+        dialect, lines, line = self.dialect, stretch.lines, stretch.first
+        needed = 1 + self.place[dialect.filled[-1]]
+        blank = [at for at in map(self.place.__getitem__, dialect.blank) if at < needed]
         try:
-            for before, cells in split_lines(
-                self.file.decode(stretch).split("\n")[:-1], self.dialect.delimiter
-            ):
+            for before, row in split_lines(self.file.decode(stretch).split("\n")[:-1], dialect.delimiter):
                 line = int(lines[before])
-                if not any(cells) or is_comment(cells, len(names)):
+                if not any(row) or is_comment(row, len(dialect.names)):
                     continue
-                if (
-                    len(cells) < needed
-                    or any(cells[needed:])
-                    or any(cells[at] for at in blank if at < needed)
-                ):
+                if len(row) < needed or any(row[needed:]) or any(row[at] for at in blank):
                     raise InputError(
-                        f"{self.file.name}, line {line}: there are {len(cells)} cells, starting with "
-                        f"{cells[0][:40]!r}, but the table has {needed} columns. Correct or remove the line."
+                        f"{self.file.name}, line {line}: there are {len(row)} cells, starting with "
+                        f"{row[0][:40]!r}, but the table has {needed} columns. Correct or remove the line."
                     )
-                if any(
-                    cell.count(self.dialect.delimiter) >= needed - 1
-                    for cell in cells
-                    if "\n" in cell and cell[0] != "["
-                ):
+                broken = [cell for cell in row if "\n" in cell and cell[0] != "["]
+                if any(cell.count(dialect.delimiter) >= needed - 1 for cell in broken):
                     raise InputError(f"{self.file.name}, line {line}: a quote is left open. Close it.")
                 # Files that were joined end to end repeat their header.
-                if not self.dialect.n_named or sum(map(str.__eq__, cells, names)) < max(
-                    self.dialect.n_named - 1, 2
-                ):
-                    yield line, cells
+                n_titles = dialect.n_named and sum(map(str.__eq__, row, dialect.names))
+                if n_titles < max(dialect.n_named - 1, 2):
+                    yield line, row
         except csv.Error as error:
             raise InputError(f"{self.file.name}, after line {line}: {error}. Is a quote left open?") from None
 
-    def _carefully(self, rows: Iterable[tuple[int, list[str]]]) -> tuple[np.ndarray, list[Any], np.ndarray]:
-        lines, numbers, texts = [], [], []
-        for line, cells in rows:
+    def _carefully(self, rows: Iterable[tuple[int, list[str]]]) -> Cells:
+        places = [self.place[name] for name in self.numbers]
+        lines, numbers = [], []
+        texts: dict[str, list[str]] = {name: [] for name in self.texts}
+        for line, row in rows:
             lines.append(line)
-            numbers.append(
-                np.array([self._number(cells[self.place[name]], cells, name, line) for name in self.numbers])
-            )
-            texts.append([cells[self.place[name]] for name in self.texts])
-        columns = [pa.array([row[at] for row in texts], pa.large_string()) for at in range(len(self.texts))]
-        return np.reshape(numbers, (len(lines), len(self.numbers))), columns, np.array(lines, np.int64)
+            numbers.append(self._numbers([row[at] for at in places], self.numbers, row, line))
+            for name, column in texts.items():
+                column.append(row[self.place[name]])
+        table = pa.table({name: pa.array(column, pa.large_string()) for name, column in texts.items()})
+        return Cells(np.reshape(numbers, (len(lines), len(places))), table, np.array(lines, np.int64))
 
-    def _number(self, cell: str, cells: list[str], name: str, line: int) -> float:
+    def _numbers(self, cells: list[str], names: list[str], row: list[str], line: int) -> np.ndarray:
+        if (values := plain_numbers(cells, self.dialect.decimal)) is not None:
+            return values
+        return np.array(
+            [self._number(cell, row, name, line) for cell, name in zip(cells, names, strict=True)]
+        )
+
+    def _number(self, cell: str, row: list[str], name: str, line: int) -> float:
         try:
             number = parse_number(cell, self.dialect.decimal)
             if number - number == 0:
@@ -219,7 +249,7 @@ class Parser:
         if not gap and NUMBER.fullmatch(cell):
             remedy = f"The decimal mark was taken to be {self.dialect.decimal!r}; --decimal changes that."
         shown = repr(cell[:60]) if cell else "empty"
-        bag = f" of bag {cells[self.place[self.roles.bag]]!r}" if self.roles.bag else ""
+        bag = f" of bag {row[self.place[self.roles.bag]]!r}" if self.roles.bag else ""
         raise InputError(
             f"{self.file.name}, line {line}: feature {name!r}{bag} is {shown}, "
             f"not a {'finite ' if number is not None else ''}number. {remedy}"

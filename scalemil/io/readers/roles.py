@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Any
 
 from scalemil.errors import InputError
@@ -24,19 +25,19 @@ _BOOKKEEPING = re.compile(
     f"|id|.*_(id|idx)|idx|index|row|name|unnamed_.*|index_level_.*|(inst|instance|conformation|tile|patch){_SUFFIX}"
     "|file_?name|path|split|fold|.*_label|label_.*"
 )
-
-
+_WORD, _HUMP = re.compile(r"[^\W_]+"), re.compile("(?<=[a-z])(?=[A-Z])")
 _RESERVED = re.compile("|".join((*BAG, *LABEL, *GROUP, *INSTANCE_LABEL, _BOOKKEEPING.pattern)))
 _NARROWEST_EMBEDDING = 8
 
 
+@lru_cache(maxsize=2**13)
 def plain(name: str) -> str:
     """``bagID``, ``Bag ID`` and ``bag_id`` are one name."""
-    return "_".join(re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+    return "_".join(_WORD.findall(_HUMP.sub(" ", name).lower()))
 
 
 def is_usual(name: str, *roles: Sequence[str]) -> bool:
-    return any(re.fullmatch(tier, plain(name)) for role in roles for tier in role)
+    return bool(re.fullmatch("|".join(map("|".join, roles)), plain(name)))
 
 
 def _is_reserved(name: str) -> bool:
@@ -176,23 +177,13 @@ def assign_roles(
         )
     roles.features = [name for name in roles.features if name not in ignored]
     taken = {*roles.keys, *roles.per_instance, *ignored}
-    spelled = {spelling: name for name, spelling in names.plain.items()}
-    # Beside x, y is a place and not a label.
-    place = [spelled[axis] for axis in "xyz" if axis in spelled and spelled[axis] not in lists]
-    place = place if len(place) > 1 and "x" in spelled and spelled["x"] in place else []
+    place = _axes(names, lists)
     _usual_roles(roles, names, options, taken | set(place), needs_bag)
     taken |= {*roles.keys, *roles.per_instance}
     lists = [name for name in lists if name not in taken and not _COORDS.fullmatch(names.plain[name])]
     if "coords" not in roles.columns:
-        # Beside an embedding, x and y say where it was taken.
-        rest = [
-            name for name in names.all if name not in taken and name not in place and not _is_reserved(name)
-        ]
-        embedded = lists or (len(rest) >= _NARROWEST_EMBEDDING and all(name[-1].isdigit() for name in rest))
-        found = [name for name in names.all if name not in taken and _COORDS.fullmatch(names.plain[name])]
-        if found := found or ([name for name in place if name not in taken] if embedded else []):
-            roles.columns["coords"] = found
-            taken.update(found)
+        roles.columns["coords"] = _usual_coords(names, taken, place, bool(lists))
+        taken.update(roles.columns["coords"])
     if features and options.features is None:
         # y is no rival to a column that is plainly the label.
         plainly = bool(roles.labels) and all(is_usual(name, LABEL[:2]) for name in roles.labels)
@@ -204,6 +195,23 @@ def assign_roles(
     used = {*roles.keys, *roles.per_instance}
     roles.left_out = [name for name in names.all if name not in used] if features else []
     return roles
+
+
+def _axes(names: Names, lists: Sequence[str]) -> list[str]:
+    """Beside x, y is a place and not a label."""
+    spelled = {spelling: name for name, spelling in names.plain.items() if name not in lists}
+    axes = [spelled[axis] for axis in "xyz" if axis in spelled]
+    return axes if len(axes) > 1 and "x" in spelled else []
+
+
+def _usual_coords(names: Names, taken: set[str], axes: list[str], has_lists: bool) -> list[str]:
+    free = [name for name in names.all if name not in taken]
+    if (found := [name for name in free if _COORDS.fullmatch(names.plain[name])]) or not axes:
+        return found
+    # Beside an embedding, x and y say where it was taken.
+    rest = [name for name in free if name not in axes and not _is_reserved(name)]
+    embedded = has_lists or (len(rest) >= _NARROWEST_EMBEDDING and all(name[-1].isdigit() for name in rest))
+    return [name for name in axes if embedded and name not in taken]
 
 
 def _usual_roles(roles: Roles, names: Names, options: Options, taken: set[str], needs_bag: bool) -> None:

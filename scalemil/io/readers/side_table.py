@@ -12,16 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from scalemil.bags.block import expand_ranges
 from scalemil.errors import InputError
-from scalemil.io.locations import locate
+from scalemil.io.locations import PARQUET_SUFFIXES, locate
 from scalemil.io.readers.dialect import sniff, split_lines
 from scalemil.io.readers.frames import as_arrow_table
 from scalemil.io.readers.labels import is_list, typed
 from scalemil.io.readers.options import Options, listed
-from scalemil.io.readers.parquet import SUFFIXES
-from scalemil.io.readers.parser import Parser
-from scalemil.io.readers.roles import BAG, LABEL, Names, Roles, is_usual
+from scalemil.io.readers.parser import text_tables
+from scalemil.io.readers.roles import BAG, LABEL, Names, is_usual
 from scalemil.io.readers.text import TextFile
 
 _EXTENSION = (
@@ -42,7 +40,7 @@ class SideTable:
             place = locate(data)
             if not place.is_file():
                 raise InputError(f"There is no file {data} for {option}.")
-            if not place.name.lower().endswith(SUFFIXES):
+            if not place.name.lower().endswith(PARQUET_SUFFIXES):
                 self._read_text(TextFile(Path(place.path if place.is_local else data), options.encoding))
                 return
             try:
@@ -76,14 +74,8 @@ class SideTable:
             self.table = pa.table([[cells[0] for _, cells in filled], sets], [dialect.names[0], "labels"])
             self.places = np.array([line for line, _ in filled])
             return
-        names = Names([name for name in dialect.names if name not in dialect.blank], self.origin).all
-        parser = Parser(file, dialect, Roles(None, names, None))
-        runs = [parser(stretch).runs for stretch in parser.stretches()]
-        # Rows that repeat came as one run.
-        lengths = np.concatenate([part.lengths for part in runs])
-        each = np.repeat(np.arange(len(lengths)), lengths)
-        self.table = pa.concat_tables([part.keys for part in runs]).take(each)
-        self.places = expand_ranges(np.concatenate([part.places for part in runs]), lengths)
+        tables, lines = zip(*text_tables(file, dialect, Names(dialect.filled, self.origin).all), strict=True)
+        self.table, self.places = pa.concat_tables(tables), np.concatenate(lines)
 
     def _names_a_bag(self, cells: list[str]) -> bool:
         return pc.any(pc.is_valid(self.positions(pa.array(cells[:8], pa.large_string())))).as_py()
@@ -105,11 +97,9 @@ class SideTable:
 
     def key(self, names: Names) -> str:
         """The column of bag ids: the one given, or else the one that names the most bags."""
-        if (
-            given := names.one(self.options.bag, "--bag", needed=False)
-            if not str(self.options.bag).isdigit()
-            else None
-        ):
+        # A number counts the data's columns, and not this table's.
+        by_name = None if str(self.options.bag).isdigit() else self.options.bag
+        if given := names.one(by_name, "--bag", needed=False):
             return given
         sample = self.table.slice(0, _ROWS_SEEN)
         found = {

@@ -1,7 +1,9 @@
 """Sparse text: a line an instance, with a few leading cells and then ``index:value`` pairs."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,16 +17,19 @@ from scalemil.engine import budget
 from scalemil.errors import InputError
 from scalemil.io.readers.arrays import group_matrix
 from scalemil.io.readers.dialect import NUMBER
-from scalemil.io.readers.headerless import guess_layout
+from scalemil.io.readers.headerless import ROWS_SEEN, guess_layout
 from scalemil.io.readers.options import MOST_FEATURES, Options, check_width
+from scalemil.io.readers.parser import STRETCH_BYTES, in_parallel, parse_number, text_cells
 from scalemil.io.readers.roles import BAG, Names, is_usual
+from scalemil.io.readers.tables import list_lengths
 from scalemil.io.readers.text import Stretch, TextFile
+from scalemil.kernels.parsing import parse_pairs
 
 _PAIR = r"\d+:[-+.\deE]+"
 _PAIRS_AT_END = re.compile(rf'(?:^|[\s,;])"?{_PAIR}"?[\s,;]*(#.*)?$')
 _FIRST_PAIR = re.compile(r'[\s,;]"?\d+:[^\s,;:]*(?:[\s,;]|$)')
 _NO_DATA = re.compile(r"[\s,;]*($|[#%])")
-_BETWEEN = r'[\s,;"]+'
+_CELL = re.compile(rb'[^\s,;"#]+')
 
 
 def is_sparse_text(file: TextFile) -> bool:
@@ -40,11 +45,19 @@ def is_sparse_text(file: TextFile) -> bool:
     )
 
 
+def _split_heads(heads: Any) -> tuple[np.ndarray, Any]:
+    """How many cells stand before each row's pairs, and all those cells.
+
+    Andrews' files join them with commas or, in MILL's form, with colons; SVMlight writes ``qid:BAG``.
+    """
+    heads = pc.utf8_trim(heads, " ,;\t")
+    mark = next((mark for mark in ",;\t " if mark in heads[0].as_py()), ":")
+    rows = pc.ascii_split_whitespace(heads) if mark == " " else pc.split_pattern(heads, mark)
+    return list_lengths(rows), pc.replace_substring(pc.utf8_trim(rows.flatten(), ' "'), "qid:", "")
+
+
 def _leading_cells(text: str) -> list[str]:
-    """Andrews' files join them with commas or, in MILL's form, with colons; SVMlight writes ``qid:BAG``."""
-    cells = re.split(r"[,;\t]" if re.search(r"[,;\t]", text) else r"\s+", text.strip(" ,;\t"))
-    cells = cells[0].split(":") if len(cells) == 1 else cells
-    return [cell.strip(' "').removeprefix("qid:") for cell in cells]
+    return _split_heads(pa.array([text]))[1].to_pylist()
 
 
 def _n_titles(file: TextFile) -> int:
@@ -59,93 +72,92 @@ def _n_titles(file: TextFile) -> int:
     )
 
 
-def _bad_pair(file: TextFile, numbers: list[int], tails: list[str]) -> InputError:
-    for number, tail in zip(numbers, tails, strict=True):
-        for pair in filter(None, re.split(_BETWEEN, tail)):
-            index, _, value = pair.partition(":")
-            try:
-                if 0 <= int(index) <= MOST_FEATURES and np.isfinite(float(value)):
-                    continue
-            except ValueError:
-                pass
-            return InputError(
-                f"{file.name}, line {number}: {pair[:60]!r} is not index:value with a finite value and an "
-                f"index up to {MOST_FEATURES:,}. Correct it."
-            )
-    return InputError(f"{file.name} has a pair that is not index:value after line {numbers[0]}.")
+def _unusual_pair(file: TextFile, stretch: Stretch, at: int) -> tuple[int, float]:
+    """A pair that the kernel has left, such as one with a subnormal value; or the error that it is."""
+    pair = _CELL.findall(stretch.data, at, at + 1000)[0].decode(errors="replace")
+    index, _, value = pair.partition(":")
+    with suppress(ValueError):
+        if 0 <= int(index) <= MOST_FEATURES and np.isfinite(number := parse_number(value, ".")):
+            return int(index), number
+    raise _bad_pair(file, stretch.first + stretch.data.count(b"\n", 0, at), pair)
 
 
-def _parse(file: TextFile, stretch: Stretch) -> tuple[list[int], list[list[str]], tuple[np.ndarray, ...]]:
-    numbers, heads, tails = [], [], []
-    for number, line in enumerate(file.decode(stretch).split("\n"), stretch.first):
-        if not _NO_DATA.match(line):
-            found = _FIRST_PAIR.search(line)
-            cut = found.start() if found else len(line)
-            numbers.append(number)
-            heads.append(_leading_cells(line[:cut]))
-            tails.append(line[cut:].partition("#")[0])
-    cells = pc.split_pattern_regex(pa.array(tails, pa.large_string()), _BETWEEN)
-    pairs = cells.flatten()
-    filled = pc.not_equal(pairs, "")
-    halves = pc.split_pattern(pairs.filter(filled), ":", max_splits=1)
-    try:
-        indices = pc.list_element(halves, 0).cast(pa.int32()).to_numpy()
-        values = pc.list_element(halves, 1).cast(pa.float64()).to_numpy()
-    except pa.ArrowInvalid:
-        raise _bad_pair(file, numbers, tails) from None
-    if not (np.isfinite(values).all() and (indices >= 0).all() and (indices <= MOST_FEATURES).all()):
-        raise _bad_pair(file, numbers, tails)
-    counts = np.bincount(cells.value_parent_indices().filter(filled).to_numpy(), minlength=len(tails))
-    return numbers, heads, (counts, indices, values)
+def _bad_pair(file: TextFile, line: int, pair: str) -> InputError:
+    return InputError(
+        f"{file.name}, line {line}: {pair[:60]!r} is not index:value with a finite value and an "
+        f"index up to {MOST_FEATURES:,}. Correct it."
+    )
 
 
-def _keys(file: TextFile, lines: list[int], heads: list[list[str]], options: Options) -> dict[str, Any]:
-    width = len(heads[0])
-    for line, cells in zip(lines, heads, strict=True):
-        if len(cells) != width:
-            raise InputError(
-                f"{file.name}, line {line}: {len(cells)} cells stand before the pairs, "
-                f"but {width} in line {lines[0]}."
-            )
-    # One more column stands for the features.
-    names = Names([str(at + 1) for at in range(width + 1)], file.name)
-    if options.bag is None and width == 3 and len({cells[0] for cells in heads}) == len(heads):
-        options = replace(options, bag=2, label=3 if options.label is None else options.label)
-    else:
-        rows = ([*cells, f"{at}.5"] for at, cells in enumerate(heads))
-        options = guess_layout(rows, names, options, ".")
-    leading = Names(names.all[:-1], file.name)
-    chosen = [
-        leading.one(options.bag, "--bag"),
-        leading.one(options.label, "--label", needed=options.labels is None),
-    ]
-    return {name: [cells[int(name) - 1] for cells in heads] for name in chosen if name}
+def _parse(file: TextFile, stretch: Stretch) -> tuple[Any, ...]:
+    """For each row its line, leading text and number of pairs; for each pair its index and value."""
+    data = np.frombuffer(stretch.data, np.uint8)
+    text, lines = np.empty_like(data), np.empty(stretch.n_lines, np.int64)
+    ends, edges = np.zeros((2, stretch.n_lines + 1), np.int64)
+    indices, bits = np.empty(len(data) // 2, np.int32), np.empty(len(data) // 2, np.uint64)
+    n_rows = parse_pairs(data, text, ends, lines, edges, indices, bits)
+    lines, edges = stretch.first + lines[:n_rows], edges[: n_rows + 1]
+    indices, values = indices[: edges[-1]].copy(), bits[: edges[-1]].view(np.float64).copy()
+    for at in np.flatnonzero(indices < 0):
+        indices[at], values[at] = _unusual_pair(file, stretch, int(bits[at]))
+    if indices.max(initial=0) > MOST_FEATURES:
+        at = indices.argmax()
+        raise _bad_pair(file, lines[edges.searchsorted(at, "right") - 1], f"{indices[at]}:{values[at]:g}")
+    if (heads := text_cells(text[: ends[n_rows]].copy(), ends, n_rows)) is None:
+        file.decode(stretch)  # Raises the error, with its line.
+    return lines, heads, np.diff(edges), indices, values
+
+
+def _keys(file: TextFile, lines: np.ndarray, heads: Any, options: Options) -> dict[str, Any]:
+    widths, cells = _split_heads(heads)
+    width = int(widths[0])
+    if at := int((widths != width).argmax()):
+        raise InputError(
+            f"{file.name}, line {lines[at]}: {widths[at]} cells stand before the pairs, "
+            f"but {width} in line {lines[0]}."
+        )
+    columns = {str(at + 1): cells.take(np.arange(at, len(cells), width)) for at in range(width)}
+    svmlight = width == 2 and "qid:" in heads[0].as_py()
+    if options.bag is None and (svmlight or (width == 3 and len(columns["1"].unique()) == len(heads))):
+        usual = 1 if svmlight else 3
+        options = replace(options, bag=2, label=usual if options.label is None else options.label)
+    elif options.bag is None or options.label is None:
+        seen = {name: column[:ROWS_SEEN].to_pylist() for name, column in columns.items()}
+        # One more column stands for the features.
+        seen[str(width + 1)] = [f"{at}.5" for at in range(len(seen["1"]))]
+        options = guess_layout(seen, Names(list(seen), file.name), options, ".")
+    names = Names(list(columns), file.name)
+    label = names.one(options.label, "--label", needed=options.labels is None)
+    return {name: columns[name] for name in (names.one(options.bag, "--bag"), label) if name}
 
 
 def read_sparse_text(file: TextFile, options: Options) -> Source:
-    lines, heads, parts, held = [], [], [], 0
-    for stretch in file.stretches(2**21, skip=_n_titles(file)):
-        numbers, cells, arrays = _parse(file, stretch)
-        lines += numbers
-        heads += cells
-        parts.append(arrays)
-        held += sum(array.nbytes for array in arrays)
+    parts, held = [], 0
+    for part in in_parallel(partial(_parse, file), file, file.stretches(STRETCH_BYTES, skip=_n_titles(file))):
+        parts.append(part)
+        held += sum(array.nbytes for array in part)
         budget.require(2 * held, f"Reading {file.name}", "split the file and convert the parts with --append")
-    counts, indices, values = map(np.concatenate, zip(*parts, strict=True))
+    lines, heads, counts, indices, values = (
+        np.concatenate(each) if isinstance(each[0], np.ndarray) else pa.concat_arrays(each)
+        for each in zip(*parts, strict=True)
+    )
     del parts
     first = 0 if options.zero_based else int(indices.min(initial=1))
     width = int(indices.max(initial=0)) + 1 - first
     if options.n_features is not None and options.n_features < width:
         raise InputError(f"{file.name} has {width:,} features, more than --n-features {options.n_features}.")
     check_width(file.name, width := options.n_features or width)
-    matrix = scipy.sparse.csr_array((values, indices - first, offsets_of(counts)), shape=(len(counts), width))
+    indices -= first
+    # SciPy would widen the indices to the type of the offsets.
+    edges = offsets_of(counts).astype(np.int32 if len(values) < 2**31 else np.int64)
+    matrix = scipy.sparse.csr_array((values, indices, edges), shape=(len(counts), width))
     matrix.sum_duplicates()
     if (repeats := np.diff(matrix.indptr) < counts).any():
         raise InputError(
             f"{file.name}, line {lines[int(repeats.argmax())]}: an index comes twice. Correct it."
         )
     keys = _keys(file, lines, heads, options)
-    source = group_matrix(matrix, keys, options, file.name, decimal=".", lines=np.array(lines))
+    source = group_matrix(matrix, keys, options, file.name, decimal=".", lines=lines)
     source.checked = True
     source.notes = [f"{source.notes[0]}; features = {width:,} by index:value, counted from {first}"]
     return source

@@ -1,9 +1,10 @@
 """Text files as stretches of whole UTF-8 lines, whatever their compression, encoding and line ends."""
 
 import bz2
+import codecs
 import gzip
+import io
 import lzma
-import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import charset_normalizer
 import numpy as np
@@ -97,6 +98,7 @@ class TextFile:
         # The cut must not fall inside a character.
         head = head.rstrip(bytes(range(128, 256))) if len(head) == HEAD_BYTES else head
         matches = charset_normalizer.from_bytes(head, cp_isolation=_ENCODINGS, threshold=100)
+        # The library's own favourite may be Windows-1252 for a short file of valid UTF-8.
         found = [name for match in matches for name in match.could_be_from_charset]
         return next((name for name in _ENCODINGS if name in found), "utf_8")
 
@@ -112,49 +114,40 @@ class TextFile:
 
     def stretches(self, size: int = HEAD_BYTES, *, skip: int = 0, quoted: bool = False) -> Iterator[Stretch]:
         """About `size` bytes at a time, after `skip` lines. If `quoted`, no cut falls in quotes."""
-        line, held = 1, b""
-        for data in self._whole_lines(size):
-            if line == 1 and not held:
-                data = data.removeprefix(b"\xef\xbb\xbf")
-            if b"\r" in data:
-                data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-            if line <= skip:
-                *skipped, data = data.split(b"\n", skip + 1 - line)
-                line += len(skipped)
-            data, held = held + data, b""
-            if quoted and b'"' in data and _count(data, b'"') % 2 and len(data) < 2 * size:
-                held = data
-            elif data:
+        encoding, line = self.encoding, skip + 1
+        with self._bytes() as file:
+            utf8 = file
+            if encoding != "utf_8":
+                utf8 = pa.transcoding_input_stream(pa.input_stream(file), encoding, "utf-8")
+            # Latin-1 lets the bytes through as they are, so that only line ends are translated.
+            stream = io.TextIOWrapper(utf8, "latin-1")
+            for _ in range(skip):
+                self._rest_of_line(stream)
+            while data := self._whole_lines(stream, size):
+                while quoted and b'"' in data and _count(data, b'"') % 2 and len(data) < 2 * size:
+                    if not (more := self._whole_lines(stream, size // 64 + 1)):
+                        break
+                    data += more
+                data = data.removeprefix(codecs.BOM_UTF8) if line == 1 else data
                 yield (stretch := Stretch(data, line, _count(data, b"\n")))
                 line += stretch.n_lines
-        if held:
-            yield Stretch(held, line, held.count(b"\n"))
 
-    def _whole_lines(self, size: int) -> Iterator[bytes]:
-        encoding, rest = self.encoding, b""
-        with self._bytes() as file:
-            stream = (
-                file
-                if encoding == "utf_8"
-                else pa.transcoding_input_stream(pa.input_stream(file), encoding, "utf-8")
+    def _whole_lines(self, stream: TextIO, size: int) -> bytes:
+        text = stream.read(size)
+        text += self._rest_of_line(stream, len(text) - 1 - text.rfind("\n"))
+        if not text.endswith("\n"):
+            # Old Windows tools end a file with Ctrl-Z.
+            text = (last := text.rstrip("\x1a")) and last.removesuffix("\n") + "\n"
+        return text.encode("latin-1")
+
+    def _rest_of_line(self, stream: TextIO, begun: int = 0) -> str:
+        rest = stream.readline(LONGEST_LINE + 2)
+        if begun + len(rest) > LONGEST_LINE + 1:
+            raise InputError(
+                f"{self.name} has a line of over {LONGEST_LINE >> 20} MiB, which is the limit. "
+                "Write a row an instance, or use Parquet."
             )
-            while more := stream.read(max(size, len(rest))):
-                # A carriage return at the very end may be half of a Windows line end.
-                end = (more.rfind(b"\n") + 1) or (more.rfind(b"\r", 0, -1) + 1)
-                first_end = re.search(b"[\r\n]|$", more) if len(rest) + len(more) > LONGEST_LINE else None
-                if first_end and len(rest) + first_end.start() > LONGEST_LINE:
-                    raise InputError(
-                        f"{self.name} has a line of over {LONGEST_LINE >> 20} MiB, which is the limit. "
-                        "Write a row an instance, or use Parquet."
-                    )
-                if end:
-                    yield b"".join((rest, memoryview(more)[:end]))
-                    rest = more[end:]
-                else:
-                    rest += more
-        # Old Windows tools end a file with Ctrl-Z.
-        if rest := rest.rstrip(b"\x1a"):
-            yield rest + b"\n"
+        return rest
 
     def lines(self, skip: int = 0) -> Iterator[tuple[int, str]]:
         """Each line, without its end, and its number."""
