@@ -7,24 +7,22 @@ from scipy.special import stdtrit
 
 from scalemil.evaluation.metrics import Metric
 
-_BATCH_VALUES = 2**21
+_BATCH_VALUES = 2**26
 _TOTAL_VALUES = 2**23
 _LEAST_DRAWS, _MOST_DRAWS = 40, 400
 
 
 def bootstrap_weights(groups: np.ndarray, seed: int) -> Iterator[np.ndarray]:
-    """Batches of rows that say how often each bag was drawn. The very first row takes every bag once."""
-    random, n_groups = np.random.default_rng(seed), int(groups.max()) + 1
-    n_rows = 1 + int(np.clip(_TOTAL_VALUES // len(groups), _LEAST_DRAWS, _MOST_DRAWS))
+    """Batches of columns that say how often each bag was drawn. The very first takes every bag once."""
+    random = np.random.default_rng(seed)
+    n_groups = int(groups.max()) + 1
+    n_draws = 1 + int(np.clip(_TOTAL_VALUES // len(groups), _LEAST_DRAWS, _MOST_DRAWS))
     step = max(1, _BATCH_VALUES // len(groups))
-    for start in range(0, n_rows, step):
-        counts = [
-            np.bincount(random.integers(n_groups, size=n_groups), minlength=n_groups)
-            if row
-            else [1] * n_groups
-            for row in range(start, min(start + step, n_rows))
-        ]
-        yield np.array(counts, np.float64)[:, groups]
+    for start in range(0, n_draws, step):
+        counts = np.ones((min(step, n_draws - start), n_groups), np.uint8)
+        for draw in counts[1:] if start == 0 else counts:
+            draw[:] = np.bincount(random.integers(n_groups, size=n_groups), minlength=n_groups)
+        yield np.ascontiguousarray(counts.T).take(groups, axis=0)
 
 
 def interval(values: np.ndarray, metric: Metric, n_units: int) -> list[float] | None:

@@ -1,13 +1,15 @@
 """Metrics of predictions, for many weightings of the bags at once, so that a bootstrap costs little.
 
-`weights` has a row for each weighting and a column for each bag. Each metric comes back with a value a row,
-which is NaN where it is undefined, as ROC AUC is with one class.
+`weights` has a row for each bag and a column for each weighting. Each metric comes back with a value a
+weighting, which is NaN where it is undefined, as ROC AUC is with one class.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.stats import rankdata
+
+from scalemil.kernels.weighted_metrics import ranking_sums, weighted_sums
 
 
 @dataclass(frozen=True)
@@ -45,36 +47,31 @@ def mean_of_defined(values: np.ndarray) -> np.ndarray:
     return _ratio(np.nansum(values, axis=0), np.isfinite(values).sum(axis=0))
 
 
+def _means(values: np.ndarray, bins: np.ndarray, n_bins: int, weights: np.ndarray) -> np.ndarray:
+    return _ratio(*weighted_sums(values.astype(np.float64), bins.astype(np.int64), n_bins, weights))
+
+
 def _mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return _ratio(weights @ values, weights.sum(axis=1))
+    return _means(values, np.zeros(len(values)), 1, weights)[0]
 
 
 def ranking_areas(truth: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """ROC AUC and average precision of `scores` for the mask `truth`."""
-    order = np.argsort(-scores)
-    ties = np.flatnonzero(np.append(True, scores[order][1:] != scores[order][:-1]))
-    ordered = weights[:, order]
-    hits, all_bags = ordered * truth[order], ordered
-    if len(ties) < len(order):
-        hits, all_bags = np.add.reduceat(hits, ties, axis=1), np.add.reduceat(all_bags, ties, axis=1)
-    found, passed = hits.cumsum(axis=1), all_bags.cumsum(axis=1)
-    positives, negatives = found[:, -1], passed[:, -1] - found[:, -1]
-    area = np.einsum("ij,ij->i", all_bags - hits, found - hits / 2)
-    precision = np.einsum("ij,ij->i", hits, found / np.maximum(passed, 1))
-    return np.stack([_ratio(area, positives * negatives), _ratio(precision, positives)])
+    truth, scores = np.ascontiguousarray(truth), np.ascontiguousarray(scores)
+    positives, negatives, pairs, precisions = ranking_sums(np.argsort(-scores), truth, scores, weights)
+    return np.stack([_ratio(pairs, positives * negatives), _ratio(precisions, positives)])
 
 
 def class_metrics(
     codes: np.ndarray, predicted: np.ndarray, scores: np.ndarray, weights: np.ndarray, positive: int | None
 ) -> dict[str, np.ndarray]:
     """Areas are those of the `positive` class, or without one the mean over each class against the rest."""
-    right, classes = predicted == codes, range(scores.shape[1])
-    recalls = [_ratio(weights @ (right & (codes == c)), weights @ (codes == c)) for c in classes]
-    ranked = classes if positive is None else [positive]
+    right, n_classes = predicted == codes, scores.shape[1]
+    ranked = range(n_classes) if positive is None else [positive]
     areas = mean_of_defined(np.array([ranking_areas(codes == c, scores[:, c], weights) for c in ranked]))
     return {
         "accuracy": _mean(right, weights),
-        "balanced_accuracy": mean_of_defined(np.array(recalls)),
+        "balanced_accuracy": mean_of_defined(_means(right, codes, n_classes, weights)),
         "roc_auc": areas[0],
         "average_precision": areas[1],
     }
@@ -85,7 +82,7 @@ def label_set_metrics(
 ) -> dict[str, np.ndarray]:
     """Ties count against the model. Rankings leave out bags that have no label or every label."""
     counts, n_labels = truth.sum(axis=1), truth.shape[1]
-    ranked = weights * ((counts > 0) & (counts < n_labels))
+    ranked = weights * ((counts > 0) & (counts < n_labels))[:, None]
     ranks = rankdata(-scores, "max", axis=1)
     among_true = rankdata(np.where(truth, -scores, np.inf), "max", axis=1)
     swaps = ((ranks - among_true) * truth).sum(axis=1) / np.maximum(counts * (n_labels - counts), 1)

@@ -1,6 +1,7 @@
 """What `evaluate` returns."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -46,33 +47,39 @@ class Evaluation:
         separate_test: bool,
         seed: int,
     ) -> None:
-        self.bags, self.truth, self.trials, self.baseline = bags, truth, trials, baseline
-        self.separate_test, self.seed = separate_test, seed
+        self.bags = bags
+        self.truth = truth
+        self.trials = trials
+        self.baseline = baseline
+        self.separate_test = separate_test
+        self.seed = seed
         self.main_metric = MAIN_METRIC[truth.kind]
 
     def _measure(self, trial: Trial, weights: np.ndarray) -> dict[str, np.ndarray]:
         truth = self.truth
-        targets, weights = truth.targets[trial.positions], weights[:, trial.positions]
+        targets, weights = truth.targets[trial.positions], weights.take(trial.positions, axis=0)
         if truth.kind == "regression":
             return metrics.value_metrics(targets, trial.predicted, weights)
         if truth.kind == "multilabel":
             return metrics.label_set_metrics(targets, trial.predicted, trial.scores, weights)
         return metrics.class_metrics(targets, trial.predicted, trial.scores, weights, truth.positive)
 
-    def _draws(self, model: str) -> dict[str, np.ndarray]:
-        """Each metric's value, then its bootstrap draws. Models share the draws, so gains are paired."""
-        batches = [
-            [self._measure(trial, weights) for trial in self.trials[model]]
-            for weights in bootstrap_weights(self.truth.groups, self.seed)
-        ]
+    def _draws(self) -> dict[str, dict[str, np.ndarray]]:
+        """By model and metric, the value and then its bootstrap draws. Shared draws pair the gains."""
+        batches: dict[str, dict[str, list[np.ndarray]]] = {model: defaultdict(list) for model in self.trials}
+        for weights in bootstrap_weights(self.truth.groups, self.seed):
+            for model, trials in self.trials.items():
+                repeats = [self._measure(trial, weights) for trial in trials]
+                for name in repeats[0]:
+                    batches[model][name].append(metrics.mean_of_defined(np.array([r[name] for r in repeats])))
         return {
-            name: metrics.mean_of_defined(np.hstack([[found[name] for found in batch] for batch in batches]))
-            for name in batches[0][0]
+            model: {name: np.concatenate(parts) for name, parts in found.items()}
+            for model, found in batches.items()
         }
 
     @cached_property
     def results(self) -> list[dict[str, Any]]:
-        draws = {model: self._draws(model) for model in self.trials}
+        draws = self._draws()
         tested = np.concatenate([trial.positions for trial in self.trials[self.baseline]])
         n_units = int(np.count_nonzero(np.bincount(self.truth.groups[tested])))
         rows = []

@@ -109,7 +109,7 @@ def _by_label(evaluation: Evaluation, trial: Trial) -> list[list[str]]:
     for at in np.argsort(-targets.sum(axis=0), kind="stable")[:_MOST_LABELS]:
         holds, predicted = targets[:, at], trial.predicted[:, at]
         counts = [holds, holds & predicted, holds & ~predicted, ~holds & predicted]
-        areas = ranking_areas(holds, trial.scores[:, at], np.ones((1, len(holds))))[:, 0]
+        areas = ranking_areas(holds, trial.scores[:, at], np.ones((len(holds), 1), np.uint8))[:, 0]
         texts = [number_text(None if np.isnan(area) else area) for area in areas]
         rows.append([truth.names[at], *(f"{mask.sum():,}" for mask in counts), *texts])
     return rows

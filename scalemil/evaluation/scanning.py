@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,18 +45,27 @@ def _statistics(bag: np.ndarray) -> list[np.ndarray]:
     return [wide.mean(axis=0, dtype=np.float64), wide.max(axis=0), wide.min(axis=0)]
 
 
-def _inspect(load: BlockLoader) -> Any:
-    """What the block yields, or else the error, as a value: one bad block must not end the pass."""
-    at = load.positions
-    positions = np.arange(at.start, at.stop) if isinstance(at, slice) else at
+class _Inspected(NamedTuple):
+    """The fields of `Scan`, for one block."""
+
+    sound: np.ndarray
+    fingerprints: np.ndarray
+    sampled: np.ndarray
+    statistics: np.ndarray
+
+
+def _inspect(load: BlockLoader) -> _Inspected | Exception:
+    """An error comes back as a value: one bad block must not end the pass."""
     try:
         block = load()
     except (InputError, OSError) as error:
-        return positions, error
+        return error
     chosen, edges = np.flatnonzero(block.columns["sampled"]), block.offsets
     statistics = [_statistics(block.values[edges[at] : edges[at + 1]]) for at in chosen]
     shape = (len(chosen), len(STATISTICS), block.values.shape[1])
-    return positions, (_fingerprints(block), positions[chosen], np.reshape(statistics, shape))
+    return _Inspected(
+        block.positions, _fingerprints(block), block.positions[chosen], np.reshape(statistics, shape)
+    )
 
 
 def _sample(bags: Bags) -> np.ndarray:
@@ -75,7 +84,9 @@ def scan(bags: Bags, most_faults: int) -> Scan:
     loaders = [load for group in plan.groups for load in group]
     non_finite: dict[int, str] = {}
     unreadable: dict[str, None] = {}
-    parts = [(np.empty(0, int), np.empty(0, np.uint64), np.empty(0, int), np.empty((0, 3, bags.n_features)))]
+    none = np.empty(0, int)
+    parts = [_Inspected(none, np.empty(0, np.uint64), none, np.empty((0, len(STATISTICS), bags.n_features)))]
+    everything = np.arange(len(bags))
     while loaders:
         blocks: Blocks[Any] = Blocks.from_loaders(
             [partial(_inspect, load) for load in loaders],
@@ -84,18 +95,18 @@ def scan(bags: Bags, most_faults: int) -> Scan:
             in_memory=plan.in_memory,
         )
         again = []
-        for positions, found in blocks.collect(_itself, title="Checking"):
+        for load, found in zip(loaders, blocks.collect(_itself, title="Checking"), strict=True):
+            positions = everything[load.positions]
             if isinstance(found, NonFiniteError):
                 non_finite[found.args[0]] = str(bags.explain(found))
                 again += np.array_split(positions[positions != found.args[0]], 2)
             elif isinstance(found, Exception):
                 unreadable[str(found)] = None
                 # Bags of one stored chunk all fail alike; only separate files are worth telling apart.
-                again += (
-                    np.array_split(positions, 2) if len(positions) > 1 and bags.source.cuts is None else []
-                )
+                if len(positions) > 1 and bags.source.cuts is None:
+                    again += np.array_split(positions, 2)
             else:
-                parts.append((positions, *found))
+                parts.append(found)
         enough = len(non_finite) + len(unreadable) >= most_faults or len(again) > 4 * most_faults
         loaders = [] if enough else [bags.loader(part, columns) for part in again if len(part)]
     sound, fingerprints, sampled, statistics = map(np.concatenate, zip(*parts, strict=True))

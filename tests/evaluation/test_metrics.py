@@ -17,15 +17,15 @@ def first(found):
 @given(seeds, st.sampled_from([2, 4]), st.sampled_from([1, 8]))
 def test_class_metrics_match_scikit_learn_with_ties_and_weights(seed, n_classes, digits):
     random = np.random.default_rng(seed)
-    codes, weights = np.arange(40) % n_classes, random.integers(1, 4, (1, 40)).astype(float)
+    codes, weights = np.arange(40) % n_classes, random.integers(1, 4, (40, 1), np.uint8)
     scores = (random.random((40, n_classes)) + 0.3 * np.eye(n_classes)[codes]).round(digits)
     predicted, positive = scores.argmax(axis=1), 0 if n_classes == 2 else None
     ranked = (codes == 0, scores[:, 0]) if n_classes == 2 else (np.eye(n_classes)[codes], scores)
     expected = {
-        "accuracy": peer.accuracy_score(codes, predicted, sample_weight=weights[0]),
-        "balanced_accuracy": peer.balanced_accuracy_score(codes, predicted, sample_weight=weights[0]),
-        "roc_auc": peer.roc_auc_score(*ranked, sample_weight=weights[0]),
-        "average_precision": peer.average_precision_score(*ranked, sample_weight=weights[0]),
+        "accuracy": peer.accuracy_score(codes, predicted, sample_weight=weights[:, 0]),
+        "balanced_accuracy": peer.balanced_accuracy_score(codes, predicted, sample_weight=weights[:, 0]),
+        "roc_auc": peer.roc_auc_score(*ranked, sample_weight=weights[:, 0]),
+        "average_precision": peer.average_precision_score(*ranked, sample_weight=weights[:, 0]),
     }
     assert first(metrics.class_metrics(codes, predicted, scores, weights, positive)) == pytest.approx(
         expected
@@ -47,7 +47,7 @@ def test_label_set_metrics_match_scikit_learn(seed, digits):
         "average_precision": peer.label_ranking_average_precision_score(*pairs),
         "roc_auc": peer.roc_auc_score(truth, scores),
     }
-    found = metrics.label_set_metrics(truth, scores > 0.6, scores, np.ones((1, 50)))
+    found = metrics.label_set_metrics(truth, scores > 0.6, scores, np.ones((50, 1), np.uint8))
     assert first(found) == pytest.approx(expected)
 
 
@@ -60,13 +60,23 @@ def test_value_metrics_match_scikit_learn_far_from_zero():
         "mean_squared_error": peer.mean_squared_error(truth, predicted),
         "mean_absolute_error": peer.mean_absolute_error(truth, predicted),
     }
-    assert first(metrics.value_metrics(truth, predicted, np.ones((1, 30)))) == pytest.approx(expected)
+    assert first(metrics.value_metrics(truth, predicted, np.ones((30, 1), np.uint8))) == pytest.approx(
+        expected
+    )
 
 
 def auc_interval(scores, truth, groups):
     (weights,) = bootstrap_weights(groups, 0)
     areas = metrics.ranking_areas(truth, scores, weights)[0]
     return interval(areas, metrics.METRICS["roc_auc"], groups.max() + 1)
+
+
+def test_draws_keep_groups_whole_and_do_not_depend_on_the_batches(monkeypatch):
+    groups = np.arange(30) // 3
+    (whole,) = bootstrap_weights(groups, 0)
+    assert (whole[:, 0] == 1).all() and (whole.sum(axis=0) == 30).all() and (whole[::3] == whole[2::3]).all()
+    monkeypatch.setattr("scalemil.evaluation.intervals._BATCH_VALUES", 7 * 30)
+    assert np.array_equal(np.hstack(list(bootstrap_weights(groups, 0))), whole)
 
 
 def test_intervals_cover_the_true_auc_95_times_in_100():
