@@ -12,6 +12,7 @@ from scalemil.bags.block import expand_ranges, offsets_of
 from scalemil.bags.collection import Bags
 from scalemil.bags.source import Reader, Source
 from scalemil.base.parameters import check_count, check_positive, seed_from
+from scalemil.datasets.shapes import bag_sizes, check_counts
 from scalemil.engine.planning import cut
 from scalemil.engine.threads import serial_blas
 from scalemil.errors import InputError
@@ -116,10 +117,8 @@ def make_bags(
     separation : the distance of a class's cluster from the middle of the data, where noise is about 1.
     noise : the share of bags whose label is swapped for another, which keeps the best AUC near 0.9.
     """
-    for name, value in {"n_bags": n_bags, "n_instances": n_instances, "n_features": n_features}.items():
-        check_count(name, value)
+    check_counts(n_bags=n_bags, n_instances=n_instances, n_features=n_features, n_clusters=n_clusters)
     check_count("n_classes", n_classes, least=2)
-    check_count("n_clusters", n_clusters)
     check_positive("separation", separation)
     if not (0 < witness_rate <= 1 and 0 <= noise <= 1 and np.dtype(dtype).kind == "f"):
         raise InputError("witness_rate and noise must lie between 0 and 1, and dtype must be a float type.")
@@ -135,7 +134,7 @@ def make_bags(
         concepts=concepts * separation / np.linalg.norm(concepts, axis=1, keepdims=True),
         dtype=np.dtype(dtype),
     )
-    sizes = random.integers(n_instances - n_instances // 2, n_instances + n_instances // 2 + 1, n_bags)
+    sizes = bag_sizes(random, n_bags, n_instances)
     classes = random.integers(n_classes, size=n_bags, dtype=np.int32)
     counts = np.maximum(np.rint(sizes * witness_rate), 1).astype(np.int32) * (classes > 0)
     source = _ClusterSource(world, sizes, counts, classes)

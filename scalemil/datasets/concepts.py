@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from scalemil.bags.block import expand_ranges
+from scalemil.bags.block import offsets_of, order_in_bags, places_in_bags
 from scalemil.bags.collection import Bags
 from scalemil.bags.source import PackedSource
 from scalemil.base.parameters import check_choice, check_count, check_positive, seed_from
+from scalemil.datasets.shapes import bag_sizes, check_counts
 from scalemil.engine import budget
 from scalemil.errors import InputError
 
@@ -36,11 +37,9 @@ def _plant(
     too_many = highest[broken] + random.integers(1, _BEYOND + 1, n_bags)
     wrong = np.where(above, too_many, random.integers(np.maximum(least[broken], 1)))
     counts[labels == 0, broken[labels == 0]] = wrong[labels == 0]
-    sizes = np.maximum(
-        room, random.integers(n_instances - n_instances // 2, n_instances * 3 // 2 + 1, n_bags)
-    )
+    sizes = np.maximum(room, bag_sizes(random, n_bags, n_instances))
     owners = np.repeat(np.arange(n_bags), sizes)
-    places = expand_ranges(0 * sizes, sizes)[np.lexsort((random.random(len(owners)), owners))]
+    places = places_in_bags(sizes)[order_in_bags(random.random(len(owners)), offsets_of(sizes))]
     concepts = (places[:, None] >= np.cumsum(counts, axis=1)[owners]).sum(axis=1)
     return labels, sizes, np.where(concepts < len(bounds), concepts, -1).astype(np.int16)
 
@@ -81,9 +80,9 @@ def make_concept_bags(
     >>> bool(bag.labels[0] == ((bag.instance_column("concept") == 0).sum() == 2))
     True
     """
-    sizes = {"n_bags": n_bags, "n_instances": n_instances, "n_features": n_features, "n_concepts": n_concepts}
-    for name, value in (sizes | {"least": least}).items():
-        check_count(name, value)
+    check_counts(
+        n_bags=n_bags, n_instances=n_instances, n_features=n_features, n_concepts=n_concepts, least=least
+    )
     check_choice("kind", kind, ["presence", "threshold", "count"])
     check_count("most", most, least=least if kind == "count" else 0)
     check_positive("separation", separation)
@@ -92,15 +91,13 @@ def make_concept_bags(
     centres = separation * directions / np.linalg.norm(directions, axis=1, keepdims=True)
     background = random.standard_normal((_BACKGROUND_CLUSTERS, n_features)) * 2 / n_features**0.5
     bounds = [1 if kind == "presence" else least, most if kind == "count" else np.inf]
-    labels, counts, concepts = _plant(
-        random, n_bags, n_instances, n_features, np.array([bounds] * n_concepts)
-    )
+    labels, sizes, concepts = _plant(random, n_bags, n_instances, n_features, np.array([bounds] * n_concepts))
     clusters = np.where(
         concepts < 0, n_concepts + random.integers(len(background), size=len(concepts)), concepts
     )
     values = np.vstack([centres, background])[clusters]
     values += random.standard_normal(values.shape, np.float32)
-    return _as_bags(values, labels, counts, concepts)
+    return _as_bags(values, labels, sizes, concepts)
 
 
 def make_attraction_bags(
@@ -125,15 +122,13 @@ def make_attraction_bags(
     >>> np.unique(bags[bags.labels == 1].instance_column("concept")).tolist()
     [-1, 0, 1]
     """
-    sizes = {"n_bags": n_bags, "n_instances": n_instances, "n_features": n_features}
-    for name, value in (sizes | {"n_attraction": n_attraction}).items():
-        check_count(name, value)
+    check_counts(n_bags=n_bags, n_instances=n_instances, n_features=n_features, n_attraction=n_attraction)
     check_count("n_repulsion", n_repulsion, least=0)
     check_positive("radius", radius)
     random = np.random.default_rng(seed_from(random_state))
     points = _points_apart(random, n_attraction + n_repulsion, n_features, radius)
     bounds = np.array([[1, np.inf]] * n_attraction + [[0, 0]] * n_repulsion)
-    labels, counts, concepts = _plant(random, n_bags, n_instances, n_features, bounds)
+    labels, sizes, concepts = _plant(random, n_bags, n_instances, n_features, bounds)
     values = random.standard_normal((len(concepts), n_features))
     reach = radius * random.random(len(values)) ** (1 / n_features) / np.linalg.norm(values, axis=1)
     values = points[concepts] + values * reach[:, None]
@@ -141,7 +136,7 @@ def make_attraction_bags(
     while len(undecided):
         values[undecided] = drawn = random.random((len(undecided), n_features))
         undecided = undecided[np.any([np.linalg.norm(drawn - at, axis=1) <= radius for at in points], axis=0)]
-    return _as_bags(values, labels, counts, concepts)
+    return _as_bags(values, labels, sizes, concepts)
 
 
 def _points_apart(random: np.random.Generator, count: int, n_features: int, radius: float) -> np.ndarray:

@@ -6,7 +6,8 @@ import numpy as np
 
 from scalemil.bags.collection import Bags
 from scalemil.bags.source import PackedSource
-from scalemil.base.parameters import check_count, seed_from
+from scalemil.base.parameters import seed_from
+from scalemil.datasets.shapes import bag_sizes, check_counts
 from scalemil.errors import InputError
 
 
@@ -20,14 +21,13 @@ def make_digit_bags(
     """
     from sklearn.datasets import load_digits
 
-    check_count("n_bags", n_bags)
-    check_count("n_instances", n_instances)
+    check_counts(n_bags=n_bags, n_instances=n_instances)
     parts = {"all": slice(None), "train": slice(1200), "test": slice(1200, None)}
     if subset not in parts or digit not in range(10):
         raise InputError("subset must be 'all', 'train' or 'test', and digit one of 0 to 9.")
     images, shown = (array[parts[subset]] for array in load_digits(return_X_y=True))
     random = np.random.default_rng(seed_from(random_state))
-    sizes = random.integers(n_instances - n_instances // 2, n_instances + n_instances // 2 + 1, n_bags)
+    sizes = bag_sizes(random, n_bags, n_instances)
     labels = random.integers(2, size=n_bags)
     chosen = random.choice(np.flatnonzero(shown != digit), sizes.sum())
     starts = np.cumsum(sizes) - sizes

@@ -9,6 +9,7 @@ from scalemil.bags.collection import Bags
 from scalemil.bags.source import Reader, Source
 from scalemil.base.parameters import check_count
 from scalemil.datasets.clusters import make_bags
+from scalemil.datasets.shapes import check_counts
 
 
 class _JoinedSource(Source):
@@ -54,8 +55,7 @@ def make_multilabel_bags(
     >>> make_multilabel_bags(10, n_labels=4).labels.shape
     (10, 4)
     """
-    for name, value in {"n_bags": n_bags, "n_instances": n_instances, "most_labels": most_labels}.items():
-        check_count(name, value)
+    check_counts(n_bags=n_bags, n_instances=n_instances, most_labels=most_labels)
     check_count("n_labels", n_labels, least=2)
     parts = make_bags(
         n_bags * most_labels,

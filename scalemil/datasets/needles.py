@@ -7,6 +7,7 @@ import numpy as np
 from scalemil.bags.collection import Bags
 from scalemil.bags.source import PackedSource
 from scalemil.base.parameters import check_count, check_positive, seed_from
+from scalemil.datasets.shapes import check_counts
 from scalemil.engine import budget
 from scalemil.errors import InputError
 
@@ -15,8 +16,7 @@ def plan_witnesses(
     n_bags: int, n_instances: int, n_features: int, n_witnesses: int, random_state: Any
 ) -> tuple[np.random.Generator, np.ndarray]:
     """Checks sizes. Gives a generator, and a (bags, instances) mask with witnesses in every second bag."""
-    for name, value in {"n_bags": n_bags, "n_instances": n_instances, "n_features": n_features}.items():
-        check_count(name, value)
+    check_counts(n_bags=n_bags, n_instances=n_instances, n_features=n_features)
     budget.require(n_bags * n_instances * (4 * n_features + 16), "The generated data", "ask for fewer bags")
     random = np.random.default_rng(seed_from(random_state))
     witness = (np.arange(n_bags) % 2 == 1)[:, None] & (np.arange(n_instances) < n_witnesses)
@@ -89,8 +89,7 @@ def make_rare_witness_bags(
     has its own shares of the clusters. A witness is also moved `shift` noise deviations in one direction.
     That direction depends on `random_state`, so split one set for training and testing.
     """
-    check_count("n_instances", n_instances)
-    check_count("n_clusters", n_clusters)
+    check_counts(n_instances=n_instances, n_clusters=n_clusters)
     check_positive("shift", shift)
     check_positive("witness_rate", witness_rate)
     count = max(1, round(witness_rate * n_instances))
