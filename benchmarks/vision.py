@@ -99,9 +99,11 @@ def plain_rate(name: str, paths: list[Path]) -> float:
 
 def compare_rates(targets: Targets, name: str, paths: list[Path], cluster: LocalCluster) -> None:
     our_rate(name, paths[:2], 1)
+    scenes = paths
     # About half a second of work.
     paths = list(islice(cycle(paths), max(len(paths), int(our_rate(name, paths[:16], 1) / 2))))
-    one, threads, plain = our_rate(name, paths, 1), our_rate(name, paths, CORES), plain_rate(name, paths[:32])
+    one, threads = our_rate(name, paths, 1), our_rate(name, paths, CORES)
+    plain = plain_rate(name, scenes)
     with Client(cluster):
         processes = our_rate(name, paths, CORES)
     if name in ("row", "sb", "sbn"):

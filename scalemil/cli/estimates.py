@@ -15,6 +15,7 @@ import scalemil as sm
 from scalemil.bags.collection import Bags
 from scalemil.bags.columns import is_missing
 from scalemil.cli.commands import encode, generate, predict, train
+from scalemil.cli.destinations import FORMATS, format_of, write_bags
 from scalemil.cli.inputs import open_data
 from scalemil.cli.printing import show, table
 from scalemil.embedded.classifier import EmbeddedClassifier
@@ -31,13 +32,6 @@ from scalemil.linear.solver import working_bytes
 _EMBEDDED_TRIAL_BAGS, _TRIAL_BAGS = 16_384, 256
 _TRIAL_BYTES = 128 * 2**20
 _MOST_CLASSES = 100
-_EXPORTERS = {
-    ".parquet": "write_parquet",
-    ".pq": "write_parquet",
-    ".csv": "write_csv",
-    ".csv.gz": "write_csv",
-    ".arff": "write_arff",
-}
 # Positions, costs, targets and the like, which the driver holds while it plans a pass.
 _PLANNING_BYTES_A_BAG = 48
 
@@ -52,7 +46,7 @@ class Estimate:
     kept: float = 0
 
 
-def _stored_bytes(bags: Bags, n_bags: int | None = None) -> float:
+def _stored_bytes(bags: Bags) -> float:
     """Instances, per-instance columns, offsets, and the text or numbers that each bag has."""
     some = bags[:1]
     a_row = sum(some.instance_column(name)[:1].nbytes for name in bags.source.instance_columns)
@@ -61,7 +55,7 @@ def _stored_bytes(bags: Bags, n_bags: int | None = None) -> float:
         if column is not None:
             text = column.dtype.kind in "OT"
             a_bag += np.mean([4 + len(str(item)) for item in column]) if text else column[:1].nbytes
-    return (bags.nbytes + a_row * bags.n_instances + a_bag * len(bags)) * (n_bags or len(bags)) / len(bags)
+    return bags.nbytes + a_row * bags.n_instances + a_bag * len(bags)
 
 
 def _trial_bags(bags: Bags, most: int) -> Bags:
@@ -78,23 +72,29 @@ def _trial_bags(bags: Bags, most: int) -> Bags:
     return bags[np.sort(np.concatenate([each[: max(4, round(share * len(each)))] for each in members]))]
 
 
-def _convert(args: Namespace, bags: Bags) -> Estimate:
-    name = args.destination.lower().rstrip("/")
-    suffix = next(filter(name.endswith, _EXPORTERS), None) if args.command == "convert" else None
-    if suffix is None:
-        return Estimate(1, _stored_bytes(bags))
+def _written_bytes(args: Namespace, bags: Bags, path: str, n_bags: int) -> float:
+    """The size at `path` of `n_bags` bags like these."""
+    kind = format_of(path)
+    if kind == "store":
+        return _stored_bytes(bags) * n_bags / len(bags)
+    suffix = next(filter(path.lower().rstrip("/").endswith, FORMATS))
     trial = _trial_bags(bags, _TRIAL_BAGS)
     with tempfile.TemporaryDirectory() as folder:
-        getattr(sm, _EXPORTERS[suffix])(trial, Path(folder, f"trial{suffix}"))
+        write_bags(Namespace(**vars(args) | {"quiet": True}), trial, f"{folder}/trial{suffix}")
         size = sum(file.stat().st_size for file in Path(folder).rglob("*") if file.is_file())
-    return Estimate(1, size * bags.n_instances / trial.n_instances)
+    return size * bags.n_instances / trial.n_instances * n_bags / len(bags)
+
+
+def _convert(args: Namespace, bags: Bags) -> Estimate:
+    return Estimate(1, _written_bytes(args, bags, args.destination, len(bags)))
 
 
 def _encode(args: Namespace, bags: Bags) -> Estimate:
     trial = _trial_bags(bags, _EMBEDDED_TRIAL_BAGS)
     with tally() as used:
         codes = encode.fitted_encoder(args, trial).as_bags(trial)
-    return Estimate(len(used["pass"]) + 1, _stored_bytes(codes, len(bags)), max(used["required"], default=0))
+    output = _written_bytes(args, codes, args.out, len(bags))
+    return Estimate(len(used["pass"]) + 1, output, max(used["required"], default=0))
 
 
 def _train(args: Namespace, bags: Bags) -> Estimate:
@@ -136,14 +136,22 @@ def _predict(args: Namespace, bags: Bags) -> Estimate:
     return Estimate(1, output, max(used["required"], default=0))
 
 
+_ESTIMATORS = {
+    "convert": _convert,
+    "generate": _convert,
+    "encode": _encode,
+    "train": _train,
+    "predict": _predict,
+}
+
+
 def dry_run(args: Namespace) -> None:
     if args.command == "train":
         train.prepare(args)
     bags = generate.make(args) if args.command == "generate" else open_data(args)
-    held, cluster = budget.used(), executor.active_client() is not None
-    estimate = {"encode": _encode, "train": _train, "predict": _predict}.get(args.command, _convert)(
-        args, bags
-    )
+    held = budget.used()
+    cluster = executor.active_client() is not None
+    estimate = _ESTIMATORS[args.command](args, bags)
     a_task = 3 * max(plan_blocks(bags).block_bytes, min(settings.block_bytes(), bags.nbytes))
     least = held + _PLANNING_BYTES_A_BAG * len(bags) + estimate.required + a_task * (not cluster)
     limit = budget.limit()

@@ -35,10 +35,9 @@ _OPTIONS = {
     "decimal": ("CHAR", "the decimal mark of a text table"),
     "encoding": ("NAME", "the encoding of a text file"),
 }
-_LABELS_UNUSED = ("predict", "explain", "encode", "neighbors", "locate", "cluster")
 
 
-def add_data(parser: ArgumentParser, metavar: str = "DATA") -> None:
+def add_data(parser: ArgumentParser, metavar: str = "DATA", uses_labels: bool = True) -> None:
     parser.add_argument("data", metavar=metavar, help="a store, a file or a folder of bags")
     group = parser.add_argument_group(
         "input options", "COL is a name or a number from 1. COLS are joined by commas, and may hold *."
@@ -51,16 +50,15 @@ def add_data(parser: ArgumentParser, metavar: str = "DATA") -> None:
         "--no-label", dest="label", action="store_const", const=False, help="read the bags without labels"
     )
     add_image_options(parser)
+    if not uses_labels:
+        parser.set_defaults(unlabelled="keep", extra_labels=True)
 
 
 def open_data(args: Namespace, path: str | None = None) -> "Bags":
     """DATA, or another `path` read with the same options."""
     if args.generator:
         return open_images(args, path)
-    options = {name: getattr(args, name, None) for name in _OPTIONS}
-    if args.command in _LABELS_UNUSED:
-        options |= {"unlabelled": args.unlabelled or "keep", "extra_labels": True}
-    bags = sm.open_bags(path or args.data, **options)
+    bags = sm.open_bags(path or args.data, **{name: getattr(args, name) for name in _OPTIONS})
     for line in bags.source.notes:
         note(args, line)
     return bags

@@ -10,15 +10,23 @@ import pkgutil
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import NoReturn
 
 from scalemil.cli import commands
+from scalemil.cli.collector import spare_libraries
 from scalemil.cli.resuming import RESUMABLE
 from scalemil.cli.running import add_shared_options, running
 from scalemil.errors import ScalemilError
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """One line, where argparse would first list some forty options."""
+        self.exit(2, f"{self.prog}: {message}. See `{self.prog} --help`.\n")
+
+
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="scalemil",
         description="Multi-instance learning for millions of bags.",
         epilog="New here? Run `scalemil demo`.",
@@ -36,6 +44,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command in `argv`, or without it the one that this process was started for."""
     parser = build_parser()
     args = parser.parse_args(argv)
     if args.version:
@@ -45,6 +54,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.print_help(sys.stderr)
         return 2
     try:
+        if argv is None:
+            spare_libraries(args.command)
         with running(args):
             run = import_module("scalemil.cli.estimates").dry_run if args.dry_run else args.run
             return run(args) or 0

@@ -19,8 +19,6 @@ class MissingExtraError(ScalemilError, ImportError):
 
 
 if _missing := [package for module, package in _PACKAGES.items() if find_spec(module) is None]:
-    raise MissingExtraError(
-        f"Images need {', '.join(_missing)}. Install the vision extra: pip install 'scalemil[vision]'"
-    )
+    raise MissingExtraError(f"Images need packages that are missing. Run: pip install {' '.join(_missing)}")
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

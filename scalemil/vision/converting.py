@@ -103,7 +103,8 @@ def _sound(catalog: Catalog, generator: BagGenerator, skip: bool) -> Generator[t
 
 
 def _in_memory(catalog: Catalog, sound: Iterator[tuple[int, Instances]]) -> Bags:
-    kept, features, boxes, held, granted = [], [], [], 0, 0
+    kept, features, boxes = [], [], []
+    held = granted = 0
     for position, found in sound:
         kept.append(position)
         features.append(found.features)
@@ -177,7 +178,8 @@ def image_bags(
     }
     with closing(_sound(catalog, generator, skip_damaged)) as results:
         first = next(results)
-        sound, names = chain([first], results), feature_names(generator, first[1].features.shape[1])
+        names = feature_names(generator, width=first[1].features.shape[1])
+        sound = chain([first], results)
         if out is None:
             bags = _in_memory(catalog, sound)
             bags.source.attributes, bags.source.feature_names = attributes, names

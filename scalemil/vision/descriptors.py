@@ -12,8 +12,8 @@ from scalemil.vision.generator import BagGenerator, Instances
 _UNIFORM = [code for code in range(256) if (code ^ (code >> 1 | (code & 1) << 7)).bit_count() <= 2]
 # A SIFT descriptor covers 4 cells of 3σ, and OpenCV's size of a keypoint is 2σ.
 _SIFT_REACH = 3
-# Weak keypoints cost time and are seldom kept, so OpenCV's usual threshold is only the second try.
-_SIFT_CONTRASTS = (0.08, 0.04)
+# OpenCV's defaults: the least contrast of a keypoint, and the scales in an octave.
+_SIFT_CONTRAST, _SIFT_LAYERS = 0.04, 3
 
 
 class LBP(BagGenerator):
@@ -46,6 +46,15 @@ class LBP(BagGenerator):
         return Instances(np.sqrt(counts[:, _UNIFORM] / counts.sum(axis=1, keepdims=True)), boxes)
 
 
+def _likely_contrast(grey: np.ndarray, n_keypoints: int) -> float:
+    """A contrast that `n_keypoints` will probably reach, from the peaks of a difference of Gaussians."""
+    levels = grey.astype(np.float32)
+    detail = cv2.absdiff(*(cv2.GaussianBlur(levels, (7, 7), sigma) for sigma in (1, 2 ** (1 / _SIFT_LAYERS))))
+    peaks = np.sort(detail[detail == cv2.dilate(detail, np.ones((5, 5), np.uint8))])
+    # Many peaks lie on edges, where SIFT keeps none.
+    return _SIFT_LAYERS * float(peaks[-min(3 * n_keypoints, len(peaks))]) / 255
+
+
 class SIFT(BagGenerator):
     """The strongest SIFT keypoints (Lowe, 2004), by OpenCV: up to 40 instances of 128 values.
 
@@ -72,7 +81,9 @@ class SIFT(BagGenerator):
     def _describe(self, pixels: np.ndarray) -> Instances:
         grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
         grey = cv2.normalize(grey, grey, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
-        for contrast in _SIFT_CONTRASTS:
+        # Weak keypoints cost time and are seldom kept, so the usual threshold is only the second try.
+        likely = _likely_contrast(grey, self.n_keypoints)
+        for contrast in (likely, _SIFT_CONTRAST) if likely > _SIFT_CONTRAST else (_SIFT_CONTRAST,):
             sift = cv2.SIFT.create(min(self.n_keypoints, grey.size), contrastThreshold=contrast)
             points, features = sift.detectAndCompute(grey, None)
             if len(points) >= self.n_keypoints:

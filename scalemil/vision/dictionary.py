@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit
 
-from scalemil.bags.block import Block, expand_ranges, offsets_of
+from scalemil.bags.block import Block, expand_ranges, offsets_of, order_in_bags
 from scalemil.bags.collection import Bags
 from scalemil.bags.columns import names_in_sets
 from scalemil.base.parameters import check_count, check_positive, seed_from
@@ -27,8 +27,8 @@ _LEAST_BAGS = 32
 def _draw(chances: np.ndarray, sizes: np.ndarray, share: float, random: np.random.Generator) -> np.ndarray:
     """`share` of each bag's instances, drawn without repeats in proportion to `chances`."""
     keys = random.exponential(size=len(chances)) / np.maximum(chances, 1e-300)
-    order = np.lexsort((keys, np.repeat(np.arange(len(sizes)), sizes)))
-    return order[expand_ranges(offsets_of(sizes)[:-1], np.ceil(share * sizes).astype(np.int64))]
+    offsets = offsets_of(sizes)
+    return order_in_bags(keys, offsets)[expand_ranges(offsets[:-1], np.ceil(share * sizes).astype(np.int64))]
 
 
 class MMDLEncoder(BagEncoder):
@@ -101,7 +101,8 @@ class MMDLEncoder(BagEncoder):
             self.scaler_ = Scaler(np.stack([mean, factor / np.sqrt(np.count_nonzero(factor) or 1)]))
             codes = [self._learn(bags, holds[:, at], size, seed + at) for at in usable.tolist()]
             #: A row for each G-code: its weights on scaled instances, and then its intercept.
-            self.codes_, self.code_scaler_ = np.vstack(codes).astype(np.float32), None
+            self.codes_ = np.vstack(codes).astype(np.float32)
+            self.code_scaler_ = None
             self.n_features_out_ = len(self.codes_)
             some = np.sort(np.random.default_rng(seed).permutation(len(bags))[:_SAMPLE])
             mean, factor = Scaler.fit(self.matrix(bags[some])).affine

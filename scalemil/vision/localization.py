@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,10 +35,16 @@ class Detections:
         return self.boxes[self.images == image]
 
 
-def scored_boxes(
-    model: Any, bags: Bags, label: Any = None
-) -> Iterator[tuple[int, np.ndarray, np.ndarray, Any]]:
-    """For each bag, in storage order: its position, boxes and scores, and the class that they speak for."""
+class ScoredImage(NamedTuple):
+    position: int
+    boxes: np.ndarray
+    scores: np.ndarray
+    #: The class that the scores speak for.
+    label: Any
+
+
+def scored_boxes(model: Any, bags: Bags, label: Any = None) -> Iterator[ScoredImage]:
+    """Each bag, in storage order."""
     if not isinstance(bags, Bags) or "box" not in bags.source.instance_columns:
         raise InputError("These bags have no boxes. Make them from images, with --generator or image_bags.")
     if not hasattr(model, "stream_instance_scores"):
@@ -46,44 +52,40 @@ def scored_boxes(
     for block in model.stream_instance_scores(bags, label):
         boxes = np.split(bags[block.positions].instance_column("box"), block.offsets[1:-1])
         names = model.classes_[block.columns["class"]] if "class" in block.columns else [None] * len(block)
-        yield from zip(block.positions.tolist(), boxes, block, names, strict=True)
+        yield from map(ScoredImage, block.positions.tolist(), boxes, block, names)
 
 
 def _extents(model: Any, bags: Bags, label: Any) -> dict[Any, Any]:
     """For each class, `learn_extent` from the images that the model gives to it."""
     some = bags[np.sort(np.random.default_rng(0).permutation(len(bags))[:_MOST_IMAGES])]
-    scored, predicted = (
-        sorted(scored_boxes(model, some, label), key=lambda item: item[0]),
-        model.predict(some),
-    )
-    if predicted.ndim > 1 or scored[0][3] is None:
+    scored = sorted(scored_boxes(model, some, label), key=lambda image: image.position)
+    predicted = model.predict(some)
+    if predicted.ndim > 1 or scored[0].label is None:
         raise InputError("Finding whole objects needs a model that gives each image one class.")
     extents = {}
-    for name in {item[3] for item in scored}:
-        own = [
-            (boxes[scores.argmax()], boxes)
-            for at, boxes, scores, sought in scored
-            if predicted[at] == sought == name
-        ]
-        extents[name] = learn_extent(*zip(*own, strict=True)) if own else None
+    for name in {image.label for image in scored}:
+        own = [image for image in scored if predicted[image.position] == image.label == name]
+        parts = [image.boxes[image.scores.argmax()] for image in own]
+        extents[name] = learn_extent(parts, [image.boxes for image in own])
     return extents
 
 
 def chosen_boxes(
     model: Any, bags: Bags, k: int, label: Any, whole: Bags | None, overlap: float = _OVERLAP
-) -> Iterator[tuple[int, np.ndarray, np.ndarray, Any, dict[int, float]]]:
+) -> Iterator[tuple[ScoredImage, dict[int, float]]]:
     """`scored_boxes`, and with each bag the instances that `locate` chooses, and their scores."""
     check_count("k", k)
     check_positive("overlap", overlap)
     extents = {} if whole is None else _extents(model, whole, label)
-    for position, boxes, scores, name in scored_boxes(model, bags, label):
-        left, chosen = np.argsort(-scores, kind="stable"), {}  # type: ignore[var-annotated]
-        while len(left) and len(chosen) < k:
-            best, left = int(left[0]), left[1:]
-            at = whole_of(best, boxes, extents.get(name))
-            if not chosen or box_iou(boxes[at], boxes[list(chosen)]).max() <= overlap:
-                chosen[at] = scores[best]
-        yield position, boxes, scores, name, chosen
+    for image in scored_boxes(model, bags, label):
+        chosen: dict[int, float] = {}
+        for best in np.argsort(-image.scores, kind="stable").tolist():
+            at = whole_of(best, image.boxes, extents.get(image.label))
+            if not chosen or box_iou(image.boxes[at], image.boxes[list(chosen)]).max() <= overlap:
+                chosen[at] = image.scores[best]
+            if len(chosen) == k:
+                break
+        yield image, chosen
 
 
 def locate(
@@ -106,9 +108,11 @@ def locate(
         instance in these, the key is only a part of the object, and that box takes its place and score.
     overlap : a box whose IoU with a better one passes this is skipped.
     """
-    rows = []
-    for position, boxes, _, name, chosen in chosen_boxes(model, bags, k, label, whole, overlap):
-        rows += [(position, boxes[at].tolist(), score, at, name) for at, score in chosen.items()]
+    rows = [
+        (image.position, image.boxes[at].tolist(), score, at, image.label)
+        for image, chosen in chosen_boxes(model, bags, k, label, whole, overlap)
+        for at, score in chosen.items()
+    ]
     return Detections(*map(np.array, zip(*sorted(rows, key=lambda row: row[0]), strict=True)))
 
 

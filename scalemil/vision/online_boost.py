@@ -149,9 +149,8 @@ class OnlineMILBoost(BagClassifier):
             self.means_[side] += rate * shift
             self.variances_[side] *= 1 - rate
             self.variances_[side] += rate * (values.var(axis=0, dtype=np.float64) + (1 - rate) * shift**2)
-            self.recent_[side] = (self.recent_[side] + [bag.copy() for bag in own[-self.memory :]])[
-                -self.memory :
-            ]
+            recent = self.recent_[side] + [bag.copy() for bag in own[-self.memory :]]
+            self.recent_[side] = recent[-self.memory :]
 
     def _votes(self, values: np.ndarray, features: Any) -> np.ndarray:
         """The weak log-odds of `values`, whose columns are `features`."""
@@ -160,9 +159,8 @@ class OnlineMILBoost(BagClassifier):
         varies = overall > np.maximum(1e-26 * means[0] ** 2, 1e-300)
         variances = np.where(varies, variances + _VARIANCE_FLOOR * overall, 1)
         votes = np.square(values - means[0]) / variances[0] - np.square(values - means[1]) / variances[1]
-        return ((votes + np.log(variances[0] / variances[1])) * (varies / 2)).clip(
-            -self.max_vote, self.max_vote
-        )
+        votes = (votes + np.log(variances[0] / variances[1])) * (varies / 2)
+        return votes.clip(-self.max_vote, self.max_vote)
 
     def _select(self) -> None:
         if not all(self.recent_):

@@ -8,10 +8,13 @@ from typing import Any
 import cv2
 import numpy as np
 from PIL import Image
+from sklearn.base import clone
 
 from scalemil.bags.collection import Bags
+from scalemil.bags.columns import is_missing
 from scalemil.base.parameters import check_count
 from scalemil.errors import InputError
+from scalemil.meta.folds import group_numbers
 from scalemil.vision.boxes import scaled_boxes
 from scalemil.vision.generator import Instances
 from scalemil.vision.localization import chosen_boxes
@@ -21,6 +24,8 @@ from scalemil.vision.recipes import as_generator
 _FOUND, _TRUE = (255, 220, 0), (0, 200, 255)
 _WARM, _DIMMED = np.array([1, 0.25, 0], np.float32), 0.5
 _SEGMENTERS = ("blobworld", "kmeansseg", "wavseg", "jseg")
+_N_FIGURES = 6
+_MOST_TRAINING_BAGS = 2000
 
 
 def score_mask(instances: Instances, scores: Any, size: Size) -> np.ndarray:
@@ -58,7 +63,12 @@ def overlay(
     (255, 220, 0)
     """
     check_count("side", side)
-    pixels, size = read_resized(image, lambda *size: tuple(max(1, side * n // max(size)) for n in size))  # type: ignore[arg-type,return-value]
+
+    def fitted(width: int, height: int) -> Size:
+        longer = max(width, height)
+        return max(1, side * width // longer), max(1, side * height // longer)
+
+    pixels, size = read_resized(image, fitted)
     shown = pixels.shape[1::-1]
     if 0 < pixels.max() < 0.25:
         pixels = pixels / pixels.max()  # Such as 12 bits kept in 16.
@@ -84,7 +94,7 @@ def png_bytes(picture: Image.Image) -> bytes:
 
 def image_folder(bags: Bags) -> Path:
     """The folder that `bags` were made from."""
-    folder = getattr(bags.source, "attributes", {}).get("images")
+    folder = bags.source.attributes.get("images")
     if not folder or not Path(folder).is_dir():
         where = f"are no longer in {folder}" if folder else "are not known"
         raise InputError(
@@ -121,16 +131,37 @@ def overlays(
     images = image_folder(bags) if images is None else images
     if isinstance(images, str | Path):
         images = [path_under(images, name) for name in bags.ids.tolist()]
-    recipe = getattr(bags.source, "attributes", {}).get("generator") or {}
+    recipe = bags.source.attributes.get("generator") or {}
     segments = masks and recipe.get("name") in _SEGMENTERS
     segment = as_generator(recipe["name"], recipe["parameters"]) if segments else None
-    for position, boxes, scores, _, chosen in chosen_boxes(model, bags, k, label, whole):
+    for (position, boxes, scores, _), chosen in chosen_boxes(model, bags, k, label, whole):
         instances = segment(images[position]) if segment else None
         if instances is None or not np.array_equal(instances.boxes, boxes):
             instances = Instances(bags[position], boxes)
-        found, true = boxes[list(chosen)], () if truth is None else truth[position]
-        shaded = instances if masks else None
-        yield (
-            position,
-            overlay(images[position], found, truth=true, instances=shaded, scores=scores, side=side),
+        picture = overlay(
+            images[position],
+            boxes[list(chosen)],
+            truth=() if truth is None else truth[position],
+            instances=instances if masks else None,
+            scores=scores,
+            side=side,
         )
+        yield position, picture
+
+
+def held_out_figures(model: Any, bags: Bags, seed: int) -> list[tuple[str, bytes]]:
+    """Titled PNG overlays of a few images, by a clone of `model` that was trained on other groups."""
+    folder = image_folder(bags)
+    labels = np.asarray(bags.labels)
+    order = np.random.default_rng(seed).permutation(np.flatnonzero(~is_missing(labels)))
+    groups = group_numbers(bags[order])
+    held, rest = order[groups % 5 == 0], order[groups % 5 > 0]
+    fitted = clone(model).fit(bags[np.sort(rest[:_MOST_TRAINING_BAGS])])
+    if getattr(fitted, "positive_", None) is not None:
+        held = held[np.argsort(labels[held] != fitted.classes_[fitted.positive_], kind="stable")]
+    shown = bags[np.sort(held[:_N_FIGURES])]
+    truths, predicted = np.asarray(shown.labels).tolist(), fitted.predict(shown).tolist()
+    return [
+        (f"{shown.ids[at]} (held out): labelled {truths[at]}, predicted {predicted[at]}", png_bytes(picture))
+        for at, picture in overlays(fitted, shown, folder, side=320)
+    ]

@@ -130,7 +130,9 @@ def make_scenes(
     target = str(target)
     _check(n_images, target, OBJECTS + DIGITS, size)
     others = [name for name in (OBJECTS if target in OBJECTS else DIGITS) if name != target]
-    random, labels, images, boxes = np.random.default_rng(random_state), np.arange(n_images) % 2, [], []
+    random = np.random.default_rng(random_state)
+    labels = np.arange(n_images) % 2
+    images, boxes = [], []
     for label in labels:
         canvas, names = _background(size, random), random.choice(others, 2).tolist()
         sides = (size[1] * random.uniform(0.28, 0.48, (2, 1))).astype(int)
@@ -156,9 +158,12 @@ def make_video(
     It starts in the open at the left, and passes behind two posts that each hide up to half of it.
     """
     _check(n_frames, target, OBJECTS, size)
-    random, (width, height), side = np.random.default_rng(random_state), size, size[1] // 4
+    random = np.random.default_rng(random_state)
+    width, height = size
+    side = height // 4
     backdrop, front = _background((width + side, height), random), _background(size, random)
-    (colours, opacity), (across, down, sway) = _sprite(target, random), random.uniform(0.8, 1.2, 3)
+    colours, opacity = _sprite(target, random)
+    across, down, sway = random.uniform(0.8, 1.2, 3)
     images, boxes = [], []
     for t in range(n_frames):
         pan = round(side * (1 + np.sin(t / 40)) / 2)

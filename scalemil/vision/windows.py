@@ -188,16 +188,14 @@ class RegionProposals(_Boxes):
 
     def _boxes(self, pixels: np.ndarray) -> np.ndarray:
         size: Any = pixels.shape[1::-1]
-        small = resized(
-            pixels,
-            fitted_size(size[0], size[1], _BUILT_IN_SIDE if self.max_side == "auto" else self.max_side),
-        )
+        side = _BUILT_IN_SIDE if self.max_side == "auto" else self.max_side
+        small = resized(pixels, fitted_size(size[0], size[1], side))
         lab, area = cv2.cvtColor(small, cv2.COLOR_RGB2Lab), small.shape[0] * small.shape[1]
         regions, n = largest(felzenszwalb(lab / 100, self.coarseness / 255, max(4, area // 1000)))
-        levels = ((lab + np.array([0, 100, 100], np.float32)) / np.array([4, 8, 8], np.float32)).clip(
-            0, _COLOUR_BINS - 1
+        levels = (lab + np.array([0, 100, 100], np.float32)) / np.array([4, 8, 8], np.float32)
+        colours = levels.clip(0, _COLOUR_BINS - 1).astype(np.int32) + _COLOUR_BINS * np.arange(
+            3, dtype=np.int32
         )
-        colours = levels.astype(np.int32) + _COLOUR_BINS * np.arange(3, dtype=np.int32)
         strength, angle = _gradient(lab)
         textures = (angle * (4 / np.pi)).astype(np.int32) % 8 * 3 + (strength > 0.01) + (strength > 0.05)
         histograms = [

@@ -67,6 +67,10 @@ def test_ids_and_labels_stay_text_in_a_spreadsheet(cli):
         ("train a.zarr --out m --memory 10MB", "budget is 10 MB"),
         ("predict taken a.zarr", "not a scalemil model"),
         ("generate b.zarr --bags 0", "at least 1"),
+        ("generate b.h5", "Cannot write b.h5"),
+        ("encode a.zarr --out codes.npy", "Cannot write codes.npy"),
+        ("evaluate a.zarr --out held.xlsx", "End its name in .csv or .parquet"),
+        ("predict taken a.zarr --out p.json", "End its name in .csv or .parquet"),
     ],
 )
 def test_a_mistake_gives_one_message(cli, command, message):
@@ -75,6 +79,23 @@ def test_a_mistake_gives_one_message(cli, command, message):
     error = cli(*command.split(), fails=True)
     assert message in error and error.count("\n") == 1
     assert Path("taken").read_text() == "mine"
+
+
+def test_a_missing_option_gives_one_line(cli, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        cli("train", "a.zarr")
+    error = capsys.readouterr().err
+    assert "--out" in error and error.count("\n") == 1
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+def test_generated_bags_and_codes_are_in_the_format_of_their_name(cli, suffix):
+    cli("generate", f"a{suffix}", "--bags", 30, "--features", 3)
+    cli("encode", f"a{suffix}", "--encoder", "pooling", "--set", "scale=false", "--out", f"codes{suffix}")
+    assert Path(f"a{suffix}").is_file() and Path(f"codes{suffix}").is_file()
+    bags = sm.make_bags(30, n_features=3)
+    expected = sm.PoolingEncoder(scale=False).fit(bags).transform(bags)
+    assert_allclose(np.concatenate(list(sm.open_bags(f"codes{suffix}"))), expected, atol=1e-5)
 
 
 def test_the_demo_learns(cli):

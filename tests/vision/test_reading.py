@@ -87,9 +87,9 @@ def test_an_oversized_image_is_refused_from_its_header(tmp_path, side, error):
         vision.read_image(path)
 
 
-def test_a_missing_package_names_the_extra():
+def test_a_missing_package_is_named():
     script = "import sys; sys.modules['pywt'] = None; from scalemil.cli.main import main; sys.exit(main())"
     command = [sys.executable, "-c", script, "track", "frames", "--box", "0", "0", "9", "9"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 1 and "Traceback" not in done.stderr
-    assert "PyWavelets" in done.stderr and "scalemil[vision]" in done.stderr
+    assert done.stderr.endswith("pip install PyWavelets\n")

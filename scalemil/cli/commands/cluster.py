@@ -15,13 +15,12 @@ _BAGS_A_BATCH = 2**19
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_data(parser)
+    add_data(parser, uses_labels=False)
     parser.add_argument("--clusters", type=int, default=8, metavar="K", help="how many (default: 8)")
     parser.add_argument("--method", type=str.lower, choices=_METHODS, default="bamic", help="default: bamic")
     add_out(parser)
     parser.add_argument("--save-model", metavar="FILE", help="also save the fitted model")
     add_settings(parser, with_task=False)
-    parser.set_defaults(unlabelled="keep")
 
 
 def run(args: Namespace) -> None:

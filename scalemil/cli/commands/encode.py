@@ -1,19 +1,20 @@
-"""Turn each bag into one vector, and write the vectors as a store of one-instance bags."""
+"""Turn each bag into one vector, and write the vectors as one-instance bags."""
 
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
 import scalemil as sm
 from scalemil.base.registry import ENCODERS
+from scalemil.cli.destinations import FORMATS_HELP, check_destination, write_bags
 from scalemil.cli.estimators import add_settings, build
 from scalemil.cli.inputs import add_data, open_data
 from scalemil.cli.printing import show
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_data(parser)
+    add_data(parser, uses_labels=False)
     parser.add_argument("--encoder", default="fisher", help=f"{', '.join(ENCODERS)} (default: fisher)")
-    parser.add_argument("--out", required=True, metavar="STORE", help="the store to write")
+    parser.add_argument("--out", required=True, metavar="DST", help=FORMATS_HELP)
     parser.add_argument("--save-encoder", metavar="FILE", help="also save the fitted encoder")
     parser.add_argument(
         "--using", metavar="FILE", help="encode with this saved encoder or model, and fit none"
@@ -33,14 +34,13 @@ def fitted_encoder(args: Namespace, bags: "sm.Bags") -> Any:
 
 def run(args: Namespace) -> None:
     from scalemil.io.outputs import check_writable
-    from scalemil.io.store.draft import check_destination
 
-    check_destination(args.out, overwrite=args.overwrite)
+    check_destination(args, args.out)
     if args.save_encoder:
         check_writable(args.save_encoder, args.overwrite)
     bags = open_data(args)
     encoder = fitted_encoder(args, bags)
-    codes = encoder.as_bags(bags).to_zarr(args.out, overwrite=args.overwrite)
+    codes = write_bags(args, encoder.as_bags(bags), args.out)
     if args.save_encoder:
         sm.save_model(encoder, args.save_encoder, overwrite=args.overwrite)
     result = {"bags": len(codes), "features": codes.n_features, "out": args.out}

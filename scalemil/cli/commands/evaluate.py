@@ -4,12 +4,14 @@ Folds are stratified, and keep groups whole. Everything is fitted inside the fol
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import Any
 
 import scalemil as sm
 from scalemil.base.registry import MODELS
 from scalemil.cli.estimators import add_settings, build
 from scalemil.cli.inputs import add_data, open_data
 from scalemil.cli.printing import note, show
+from scalemil.cli.results import check_out
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -34,19 +36,33 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_settings(parser)
 
 
+def _figures(args: Namespace, bags: "sm.Bags", model: Any) -> list[tuple[str, bytes]]:
+    """Pictures for the report, if the bags were made from a folder of images."""
+    if "box" not in bags.source.instance_columns or not bags.source.attributes.get("images"):
+        return []
+    try:
+        from scalemil.vision.pictures import held_out_figures
+
+        return held_out_figures(model, bags, args.seed)
+    except (sm.InputError, ImportError) as error:
+        note(args, f"The report has no pictures: {error}")
+        return []
+
+
 def run(args: Namespace) -> None:
     from scalemil.evaluation.splits import read_folds
     from scalemil.io.outputs import check_writable
 
     models = build(args, [name.strip() for name in args.model.split(",")])
-    outputs = [path for path in (args.out, args.report) if path]
-    for path in outputs:
-        check_writable(path, args.overwrite)
-    if len({Path(path).resolve() for path in outputs}) < len(outputs):
+    check_out(args)
+    if args.report:
+        check_writable(args.report, args.overwrite)
+    if args.out and args.report and Path(args.out).resolve() == Path(args.report).resolve():
         raise sm.InputError("--out and --report name the same file. Give each its own.")
     if args.test_labels and not args.test:
         raise sm.InputError("--test-labels is for the bags of --test. Give that too.")
-    bags, folds, test = open_data(args), args.folds, None
+    bags = open_data(args)
+    folds, test = args.folds, None
     if folds is not None:
         folds = int(folds) if folds.removeprefix("-").isdecimal() else read_folds(folds, bags)
     if args.test:
@@ -66,9 +82,6 @@ def run(args: Namespace) -> None:
         n_rows = evaluation.save_predictions(args.out, overwrite=args.overwrite)
         note(args, f"Wrote {n_rows:,} predictions to {args.out}")
     if args.report:
-        from scalemil.cli.images import report_figures
-
         best = models.get(evaluation.best, next(iter(models.values())))
-        figures = report_figures(args, bags, best)
-        evaluation.save_report(args.report, figures=figures, overwrite=args.overwrite)
+        evaluation.save_report(args.report, figures=_figures(args, bags, best), overwrite=args.overwrite)
         note(args, f"Wrote {args.report}")

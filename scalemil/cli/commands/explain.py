@@ -12,7 +12,7 @@ from scalemil.cli.results import add_out, check_out, deliver
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a file from `scalemil train`")
-    add_data(parser)
+    add_data(parser, uses_labels=False)
     add_out(parser)
     parser.add_argument("--top", type=int, metavar="K", help="keep only the K best instances of each bag")
     parser.add_argument(

@@ -3,11 +3,12 @@
 from argparse import ArgumentParser, Namespace
 
 import scalemil as sm
+from scalemil.cli.destinations import FORMATS_HELP, write_bags
 from scalemil.cli.printing import show
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("destination", metavar="DST", help="the store to write")
+    parser.add_argument("destination", metavar="DST", help=FORMATS_HELP)
     parser.add_argument("--bags", type=int, default=10_000, metavar="N", help="default: 10000")
     parser.add_argument("--instances", type=int, default=20, metavar="M", help="mean bag size (default: 20)")
     parser.add_argument("--features", type=int, default=64, metavar="D", help="default: 64")
@@ -27,5 +28,5 @@ def make(args: Namespace) -> "sm.Bags":
 
 
 def run(args: Namespace) -> None:
-    written = make(args).to_zarr(args.destination, overwrite=args.overwrite)
+    written = write_bags(args, make(args), args.destination)
     show(args, sm.summarize(written), f"Wrote {len(written):,} bags to {args.destination}")

@@ -15,7 +15,7 @@ from scalemil.cli.results import add_out, check_out, deliver
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a file from `scalemil train`")
-    add_data(parser)
+    add_data(parser, uses_labels=False)
     add_out(parser)
     parser.add_argument("--top", type=int, default=1, metavar="K", help="boxes an image (default: 1)")
     parser.add_argument("--class", dest="sought", metavar="LABEL", help="the class to find, as in `explain`")

@@ -16,7 +16,7 @@ _ROWS_A_BATCH = 2**19
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_data(parser)
+    add_data(parser, uses_labels=False)
     add_out(parser)
     parser.add_argument("--queries", metavar="DATA", help="the bags whose neighbours in DATA are wanted")
     parser.add_argument("-k", "--neighbors", type=int, default=10, metavar="K", help="how many (default: 10)")

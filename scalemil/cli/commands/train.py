@@ -33,7 +33,8 @@ def run(args: Namespace) -> None:
 
     model = prepare(args)
     check_writable(args.out, args.overwrite)
-    bags, start = open_data(args), time.perf_counter()
+    bags = open_data(args)
+    start = time.perf_counter()
     sm.save_model(model.fit(bags, **fit_options(args, model, bags)), args.out, overwrite=args.overwrite)
     seconds = time.perf_counter() - start
     result = {"model": args.model, "bags": len(bags), "seconds": seconds, "out": args.out}
