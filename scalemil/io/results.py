@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from scalemil.bags.block import expand_ranges
+from scalemil.bags.block import order_in_bags, places_in_bags
 from scalemil.bags.collection import Bags
+from scalemil.io.locations import PARQUET_SUFFIXES
 from scalemil.io.outputs import output_file
 
 _FORMULA = r"^[=+\-@\t\r]"
@@ -26,24 +27,28 @@ def keep_as_text(column: Any) -> Any:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     if not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
         return column
-    risky = pc.and_not(pc.match_substring_regex(column, _FORMULA), pc.match_substring_regex(column, _NUMBER))
+    risky = pc.match_substring_regex(column, _FORMULA)
+    if not pc.any(risky).as_py():
+        return column
+    risky = pc.and_not(risky, pc.match_substring_regex(column, _NUMBER))
     return pc.if_else(risky, pc.utf8_replace_slice(column, 0, 0, "'"), column)
 
 
 def is_parquet(path: Any) -> bool:
-    return str(path).lower().endswith((".parquet", ".pq"))
+    return str(path).lower().endswith(PARQUET_SUFFIXES)
+
+
+def csv_header(names: list[str]) -> bytes:
+    names = keep_as_text(pa.array(names)).to_pylist()
+    cells = [name if name.isidentifier() else '"' + name.replace('"', '""') + '"' for name in names]
+    return (",".join(cells) + "\n").encode()
 
 
 def as_csv(batch: Any) -> tuple[bytes, Any]:
     """The header line, and the rows."""
-    names = keep_as_text(pa.array(batch.column_names)).to_pylist()
-    plain = [name if name.isidentifier() else '"' + name.replace('"', '""') + '"' for name in names]
-    safe, rows = (
-        pa.table([keep_as_text(column) for column in batch.columns], names=names),
-        pa.BufferOutputStream(),
-    )
+    safe, rows = pa.table(list(map(keep_as_text, batch.columns)), batch.column_names), pa.BufferOutputStream()
     pyarrow.csv.write_csv(safe, rows, pyarrow.csv.WriteOptions(include_header=False))
-    return (",".join(plain) + "\n").encode(), rows.getvalue()
+    return csv_header(batch.column_names), rows.getvalue()
 
 
 def write_csv(batches: Iterable[Any], file: BinaryIO) -> int:
@@ -54,26 +59,32 @@ def write_csv(batches: Iterable[Any], file: BinaryIO) -> int:
     return n_rows
 
 
-def write_results(batches: Iterable[Any], path: Any, *, overwrite: bool = False) -> int:
-    """Write Arrow tables of one schema as Parquet if `path` ends so, else as CSV. Returns the row count."""
-    with output_file(path, overwrite) as file, ExitStack() as stack:
-        if not is_parquet(path):
-            return write_csv(batches, file)
-        n_rows, writer = 0, None
+def write_tables(batches: Iterable[Any], file: BinaryIO, **settings: Any) -> int:
+    """As Parquet, with a row group for each batch."""
+    n_rows, writer = 0, None
+    with ExitStack() as stack:
         for batch in batches:
-            writer = writer or stack.enter_context(pyarrow.parquet.ParquetWriter(file, batch.schema))
+            writer = writer or stack.enter_context(
+                pyarrow.parquet.ParquetWriter(file, batch.schema, **settings)
+            )
             writer.write_table(batch)
             n_rows += len(batch)
-        return n_rows
+    return n_rows
+
+
+def write_results(batches: Iterable[Any], path: Any, *, overwrite: bool = False) -> int:
+    """Write Arrow tables of one schema as Parquet if `path` ends so, else as CSV. Returns the row count."""
+    with output_file(path, overwrite) as file:
+        return (write_tables if is_parquet(path) else write_csv)(batches, file)
 
 
 def explanation_batches(model: Any, bags: Bags, label: Any = None, top: int | None = None) -> Iterator[Any]:
     """A row for each instance, or for the `top` of each bag, with its score and per-instance columns."""
     for block in model.stream_instance_scores(bags, label):
         some, owners = bags[block.positions], block.owners
-        within = expand_ranges(0 * block.sizes, block.sizes)
+        within = places_in_bags(block.sizes)
         ranks = np.empty_like(within)
-        ranks[np.lexsort((-block.values, owners))] = within + 1
+        ranks[order_in_bags(-block.values, block.offsets)] = within + 1
         columns = {"bag": as_arrow(some.ids).take(owners), "instance": within}
         if "class" in block.columns:
             columns["label"] = as_arrow(model.classes_).take(block.columns["class"][owners])

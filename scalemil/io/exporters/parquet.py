@@ -1,14 +1,12 @@
 """Bags as Parquet."""
 
 import json
-from contextlib import ExitStack
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from scalemil.bags.block import Block
 from scalemil.bags.collection import Bags, as_bags
 from scalemil.errors import InputError
 from scalemil.io.exporters.rows import (
@@ -22,24 +20,49 @@ from scalemil.io.opening import open_bags, with_dtype
 from scalemil.io.outputs import output_file
 from scalemil.io.readers.parquet import FORMAT_VERSION, METADATA_KEY
 from scalemil.io.readers.row_groups import SIZE_COLUMN
+from scalemil.io.results import write_tables
+from scalemil.kernels.transposing import row_major
 
 LAYOUTS = ("instances", "columns", "bags")
+
+
+def _item(kind: Any) -> Any:
+    """Values that are declared never to be null are read half again as fast."""
+    return pa.field("item", kind, nullable=False)
 
 
 def _cells(values: np.ndarray) -> Any:
     """A cell for each row: a scalar, or a list."""
     flat = pa.array(np.ascontiguousarray(values).ravel())
-    return flat if values.ndim == 1 else pa.FixedSizeListArray.from_arrays(flat, len(flat) // len(values))
+    if values.ndim == 1:
+        return flat
+    return pa.FixedSizeListArray.from_arrays(flat, type=pa.list_(_item(flat.type), len(flat) // len(values)))
 
 
-def _block_table(bags: Bags, block: Block, described: Any, titles: list[str], layout: str) -> Any:
-    some = bags[int(block.positions[0]) : int(block.positions[-1]) + 1]
-    arrays = [some.instance_column(name) for name in bags.source.instance_columns]
-    cells = list(map(_cells, [*arrays, *(block.values.T if layout == "columns" else [block.values])]))
-    if layout == "bags":
-        cells = [block.sizes, *(pa.LargeListArray.from_arrays(block.offsets, column) for column in cells)]
-    keys = described.take(block.positions if layout == "bags" else block.positions[block.owners])
-    return pa.table([*keys.columns, *cells], titles)
+def _tables(bags: Bags, described: Any, titles: list[str], record: dict[str, Any]) -> Iterator[Any]:
+    layout, schema = record["layout"], None
+    for block in blocks_in_order(bags):
+        some = bags[int(block.positions[0]) : int(block.positions[-1]) + 1]
+        arrays = [some.instance_column(name) for name in record["keep"]]
+        cells = list(
+            map(_cells, [*arrays, *(row_major(block.values.T) if layout == "columns" else [block.values])])
+        )
+        if layout == "bags":
+            lists = [
+                pa.LargeListArray.from_arrays(block.offsets, each, pa.large_list(_item(each.type)))
+                for each in cells
+            ]
+            cells = [pa.array(block.sizes.astype(np.int64)), *lists]
+        keys = described.take(block.positions if layout == "bags" else block.positions[block.owners])
+        if schema is None:
+            names = titles[keys.num_columns :]
+            # Only a kept column may have gaps.
+            fields = [
+                pa.field(name, each.type, name in record["keep"])
+                for name, each in zip(names, cells, strict=True)
+            ]
+            schema = pa.schema([*keys.schema, *fields], {METADATA_KEY: json.dumps(record)})
+        yield pa.Table.from_arrays([*keys.columns, *cells], schema=schema)
 
 
 def write_parquet(
@@ -71,16 +94,16 @@ def write_parquet(
         "features": features,
         "feature_names": bags.feature_names and list(bags.feature_names),
     }
-    # Dictionaries and compression only slow floats down.
     keys = described.column_names
-    settings = {"use_dictionary": keys, "write_statistics": keys, "write_page_checksum": True}
-    settings["compression"] = "none" if bags.dtype.kind == "f" else "snappy"
-    with output_file(path, overwrite) as file, ExitStack() as stack:
-        writer = None
-        for block in blocks_in_order(bags):
-            table = _block_table(bags, block, described, titles, layout)
-            if writer is None:
-                schema = table.schema.with_metadata({METADATA_KEY: json.dumps(record)})
-                writer = stack.enter_context(pq.ParquetWriter(file, schema, **settings))
-            writer.write_table(table, row_group_size=len(table))
+    ids_repeat = layout != "bags" and bags.n_instances > 2 * len(bags)
+    with output_file(path, overwrite) as file:
+        # Dictionaries and compression only slow floats down.
+        write_tables(
+            _tables(bags, described, titles, record),
+            file,
+            use_dictionary=keys if ids_repeat else keys[1:],
+            compression="none" if bags.dtype.kind == "f" else "snappy",
+            write_statistics=keys,
+            write_page_checksum=True,
+        )
     return open_bags(path)

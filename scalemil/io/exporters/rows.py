@@ -1,5 +1,6 @@
 """What every exporter needs: blocks in order, and the columns that describe bags and instances."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -43,7 +44,8 @@ def label_columns(bags: Bags) -> dict[str, Any]:
 def bag_table(bags: Bags) -> Any:
     """A row for each bag: its id, its labels and its group."""
     groups = {} if bags.groups is None else {"group": _per_bag(bags.groups, "groups")}
-    return pa.table({"bag": as_arrow(bags.ids).cast(pa.large_string()), **label_columns(bags), **groups})
+    ids = bags.index if bags.source.ids is None else bags.ids
+    return pa.table({"bag": as_arrow(ids).cast(pa.large_string()), **label_columns(bags), **groups})
 
 
 def feature_titles(bags: Bags) -> list[str]:
@@ -51,11 +53,7 @@ def feature_titles(bags: Bags) -> list[str]:
 
 
 def distinct_titles(titles: list[str]) -> list[str]:
-    seen: set[str] = set()
-    for title in titles:
-        if title in seen:
-            raise InputError(
-                f"Two columns would be named {title!r}. Write a store or Parquet, or rename one."
-            )
-        seen.add(title)
+    title, count = Counter(titles).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"Two columns would be named {title!r}. Write a store or Parquet, or rename one.")
     return titles

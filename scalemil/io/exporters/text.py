@@ -3,15 +3,16 @@
 import gzip
 from collections.abc import Iterator
 from contextlib import nullcontext
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import orjson
 import pyarrow as pa
-import pyarrow.csv
+import pyarrow.compute as pc
 
 from scalemil.bags.collection import Bags, as_bags
 from scalemil.errors import InputError
-from scalemil.io import results
 from scalemil.io.exporters.rows import (
     bag_table,
     blocks_in_order,
@@ -21,16 +22,33 @@ from scalemil.io.exporters.rows import (
 )
 from scalemil.io.outputs import output_file
 from scalemil.io.readers.arff_syntax import quote
+from scalemil.io.readers.labels import is_text
 from scalemil.io.readers.options import LONGEST_LINE, MOST_TEXT_COLUMNS, check_limit
 from scalemil.io.readers.roles import KEPT_PREFIX
+from scalemil.io.results import as_arrow, csv_header, keep_as_text
 
 _TEXT_BYTES_A_VALUE = 48
 
 
-def _columns(values: np.ndarray) -> list[np.ndarray]:
+def _widened(values: np.ndarray) -> np.ndarray:
     """Text is read as float64, so narrower floats are written with all the digits of their wide form."""
-    wide = {"f": np.float64, "b": np.uint8}.get(values.dtype.kind)
-    return list(np.ascontiguousarray(values.reshape(len(values), -1).T, wide))
+    wide = {"f": np.float64, "b": np.uint8}.get(values.dtype.kind, values.dtype)
+    return np.ascontiguousarray(values.reshape(len(values), -1), wide)
+
+
+def _number_rows(values: np.ndarray) -> list[bytes]:
+    """Each row, with commas between its numbers. orjson spells them three times as fast as Arrow."""
+    rows = orjson.dumps(_widened(values), option=orjson.OPT_SERIALIZE_NUMPY).split(b"],[")
+    rows[0] = rows[0].removeprefix(b"[[")
+    rows[-1] = rows[-1].removesuffix(b"]]")
+    return rows
+
+
+def _csv_cells(column: Any) -> Any:
+    cells = keep_as_text(column).cast(pa.string())
+    if is_text(column.type):
+        cells = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
+    return cells.fill_null("")
 
 
 def _for_text(data: Any) -> Bags:
@@ -39,17 +57,23 @@ def _for_text(data: Any) -> Bags:
     return bags
 
 
-def _csv_tables(bags: Bags) -> Iterator[Any]:
+def _csv_parts(bags: Bags) -> Iterator[bytes]:
     described = bag_table(bags)
-    for block in blocks_in_order(bags, _TEXT_BYTES_A_VALUE):
-        keys = described.take(block.positions[block.owners])
-        titles, columns = keys.column_names, keys.columns
+    for number, block in enumerate(blocks_in_order(bags, _TEXT_BYTES_A_VALUE)):
+        keys = described.take(block.positions)
+        titles = keys.column_names
+        cells = [pc.binary_join_element_wise(*map(_csv_cells, keys.columns), ",").take(block.owners)]
         for name in bags.source.instance_columns:
-            parts = _columns(bags[block.positions].instance_column(name))
+            parts = _widened(bags[block.positions].instance_column(name)).T
             title = name if name in ("coords", "instance_label") else KEPT_PREFIX + name
             titles += [title] if len(parts) == 1 else [f"{title}_{at}" for at in range(len(parts))]
-            columns += parts
-        yield pa.table(columns + _columns(block.values), distinct_titles(titles + feature_titles(bags)))
+            cells += [_csv_cells(as_arrow(part)) for part in parts]
+        if not number:
+            yield csv_header(distinct_titles(titles + feature_titles(bags)))
+        starts = pc.binary_join_element_wise(*cells, "", ",").cast(pa.binary()).to_numpy()
+        pieces = [b"\n"] * (3 * len(starts))
+        pieces[0::3], pieces[1::3] = starts.tolist(), _number_rows(block.values)
+        yield b"".join(pieces)
 
 
 def write_csv(bags: Any, path: Any, *, overwrite: bool = False) -> None:
@@ -58,7 +82,7 @@ def write_csv(bags: Any, path: Any, *, overwrite: bool = False) -> None:
     with output_file(path, overwrite) as file:
         packed = str(path).lower().endswith(".gz")
         with gzip.GzipFile("", "wb", 1, file) if packed else nullcontext(file) as stream:
-            results.write_csv(_csv_tables(bags), stream)  # type: ignore[arg-type]
+            stream.writelines(_csv_parts(bags))
 
 
 def _arff_label(column: Any) -> tuple[str, list[str]]:
@@ -70,9 +94,8 @@ def _arff_label(column: Any) -> tuple[str, list[str]]:
     spelled = {
         value: quote(value) if isinstance(value, str) else str(value).removesuffix(".0") for value in known
     }
-    return "{" + ",".join(spelled.values()) + "}" if known else "numeric", [
-        spelled.get(value, "?") for value in values
-    ]
+    kind = "{" + ",".join(spelled.values()) + "}" if known else "numeric"
+    return kind, [spelled.get(value, "?") for value in values]
 
 
 def write_arff(bags: Any, path: Any, *, overwrite: bool = False) -> None:
@@ -96,14 +119,13 @@ def write_arff(bags: Any, path: Any, *, overwrite: bool = False) -> None:
     with output_file(path, overwrite) as file:
         file.write(_within_limit("\n".join(header).encode(), "The list of ids"))
         for block in blocks_in_order(bags, _TEXT_BYTES_A_VALUE):
-            text = pa.BufferOutputStream()
-            table = pa.table(_columns(block.values), list(map(str, range(bags.n_features))))
-            pyarrow.csv.write_csv(table, text, pyarrow.csv.WriteOptions(include_header=False))
-            rows = text.getvalue().to_pybytes().decode().split("\n")
-            for at, start, stop in zip(block.positions, block.offsets, block.offsets[1:], strict=False):
-                instances = '"' + "\\n".join(rows[start:stop]) + '"'
-                line = ",".join([ids[at], instances, *(cells[at] for _, cells in labels.values())])
-                file.write(_within_limit(f"{line}\n".encode(), f"Bag {ids[at]}"))
+            rows = _number_rows(block.values)
+            for at, (start, stop) in zip(
+                block.positions.tolist(), pairwise(block.offsets.tolist()), strict=True
+            ):
+                ending = "".join([f",{cells[at]}" for _, cells in labels.values()])
+                line = b'%b,"%b"%b\n' % (ids[at].encode(), b"\\n".join(rows[start:stop]), ending.encode())
+                file.write(_within_limit(line, f"Bag {ids[at]}"))
 
 
 def _within_limit(line: bytes, what: str) -> bytes:

@@ -11,16 +11,19 @@ _CELL = re.compile(rf"\s*({_QUOTED}|[^,\t]*)[ ]*(?:,|\t|$)")
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\S.*)", re.IGNORECASE)
 _WEIGHT = re.compile(r"[,\s]\s*\{[-+.\deE]+\}\s*$")
 _ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\\": "\\", "'": "'", '"': '"', "%": "%"}
+_ESCAPING = str.maketrans({character: "\\" + letter for character, letter in _ESCAPES.items()})
 _UNESCAPES = {letter: character for character, letter in _ESCAPES.items()}
 
 
 def quote(text: str) -> str:
-    return "'" + "".join(f"\\{_ESCAPES[letter]}" if letter in _ESCAPES else letter for letter in text) + "'"
+    return "'" + text.translate(_ESCAPING) + "'"
 
 
 def unquote(cell: str) -> str:
     if len(cell) < 2 or cell[0] not in "'\"" or cell[-1] != cell[0]:
         return cell
+    if "\\" not in cell:
+        return cell[1:-1]
     return re.sub(r"\\(.)", lambda found: _UNESCAPES.get(found[1], found[1]), cell[1:-1])
 
 

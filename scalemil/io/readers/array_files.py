@@ -1,11 +1,18 @@
-"""The arrays in one ``.h5``, ``.npy`` or ``.npz`` file. Nothing is unpickled."""
+"""The arrays in one ``.h5``, ``.npy`` or ``.npz`` file. Nothing is unpickled.
 
+A small file takes its library far longer to open than to read. So a file is inspected once, and where an
+array lies in it as plain bytes, later passes read those.
+"""
+
+import io
+import math
 import os
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -13,44 +20,88 @@ import numpy as np
 from scalemil.errors import InputError
 
 _DAMAGE = (OSError, ValueError, EOFError, KeyError, RuntimeError, zipfile.BadZipFile, zlib.error)
-
 _CHUNKS_AT_ONCE = 64
+_LONGEST_HEADER = 2**16
 
 Shape = tuple[int, ...]
+
+
+class FileArray(NamedTuple):
+    name: str
+    shape: Shape
+    dtype: np.dtype
+    #: Where its bytes start, if they lie in C order: in the file, or in its member of an ``.npz``.
+    offset: int | None
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
 
 @contextmanager
 def _reading(path: str) -> Iterator[str]:
     try:
-        yield os.path.splitext(path)[1].lower()
-    except InputError:
-        raise
+        yield path.rpartition(".")[2].lower()
     except _DAMAGE as error:
         raise InputError(f"{path} cannot be read ({error}). Write it again, or remove it.") from None
 
 
-def _array_header(file: Any) -> tuple[Shape, np.dtype]:
-    old = np.lib.format.read_magic(file) == (1, 0)
-    shape, _, dtype = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(
-        file
-    )
-    return shape, dtype
+def stamp_of(path: str) -> tuple[int, int]:
+    with _reading(path):
+        status = os.stat(path)
+    return status.st_size, status.st_mtime_ns
 
 
-def array_shapes(path: str) -> dict[str, tuple[Shape, np.dtype]]:
-    """The shape and type of each array in a file, with no values read."""
+@lru_cache(maxsize=1024)
+def _parsed_header(header: bytes) -> tuple[Shape, bool, np.dtype]:
+    file, npy = io.BytesIO(header), np.lib.format
+    return (npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0)(file)
+
+
+def _numpy_array(name: str, file: Any, size: int) -> FileArray:
+    # The header is one line, after a start that may hold any byte.
+    header = file.read(12) + file.readline(_LONGEST_HEADER)
+    shape, by_column, dtype = _parsed_header(header)
+    array = FileArray(name, shape, dtype, None if by_column else len(header))
+    if not dtype.hasobject and len(header) + array.nbytes > size:
+        raise EOFError("it is cut short")
+    return array
+
+
+def _hdf5_arrays(path: str) -> Iterator[FileArray]:
+    """h5py's low-level interface takes half the time of its usual one."""
+    file = h5py.h5f.open(os.fsencode(path), h5py.h5f.ACC_RDONLY)
+    root = h5py.h5g.open(file, b"/")
+    for name in root:
+        try:
+            item = h5py.h5o.open(root, name)
+        except KeyError:
+            continue  # A link that leads nowhere.
+        if isinstance(item, h5py.h5d.DatasetID):
+            kind = item.get_type()
+            array = FileArray(name.decode(), item.shape or (), kind.dtype, None)
+            plain = (
+                array.dtype.kind in "fiu"
+                and kind == h5py.h5t.py_create(array.dtype)
+                and item.get_storage_size() == array.nbytes
+                and root.links.get_info(name).type == h5py.h5l.TYPE_HARD
+            )
+            yield array._replace(offset=item.get_offset()) if plain else array
+
+
+def arrays_in(path: str) -> list[FileArray]:
+    """What a file holds, with no values read."""
     with _reading(path) as suffix:
-        if suffix == ".npy":
-            # Mapping also finds a file that was cut short.
-            array = np.load(path, mmap_mode="r")
-            return {"features": (array.shape, array.dtype)}
-        if suffix == ".npz":
+        if suffix == "npy":
+            with open(path, "rb") as file:
+                return [_numpy_array("features", file, os.fstat(file.fileno()).st_size)]
+        if suffix == "npz":
             with zipfile.ZipFile(path) as archive:
-                names = [name for name in archive.namelist() if name.endswith(".npy")]
-                return {name[:-4]: _array_header(archive.open(name)) for name in names}
-        with h5py.File(path, "r") as file:
-            arrays = {name: item for name, item in file.items() if isinstance(item, h5py.Dataset)}
-            return {name: (item.shape or (), item.dtype) for name, item in arrays.items()}
+                members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+                return [
+                    _numpy_array(each.filename[:-4], archive.open(each), each.file_size) for each in members
+                ]
+        return list(_hdf5_arrays(path))
 
 
 def _load_dataset(item: Any) -> np.ndarray:
@@ -65,10 +116,25 @@ def _load_dataset(item: Any) -> np.ndarray:
 
 def load_array(path: str, name: str) -> np.ndarray:
     with _reading(path) as suffix:
-        if suffix == ".npy":
+        if suffix == "npy":
             return np.load(path)
-        if suffix == ".npz":
+        if suffix == "npz":
             with np.load(path) as archive:
                 return archive[name]
         with h5py.File(path, "r", rdcc_nbytes=0) as file:
             return _load_dataset(file[name])
+
+
+def read_plain(path: str, name: str, offset: int, out: np.ndarray) -> None:
+    """Fill `out` from the bytes of an array of its type and size."""
+    with _reading(path) as suffix, ExitStack() as stack:
+        file: Any = stack.enter_context(open(path, "rb"))
+        if suffix == "npz":
+            file = stack.enter_context(zipfile.ZipFile(file).open(f"{name}.npy"))
+            # A member's checksum is verified only if all of it is read.
+            file.read(offset)
+        else:
+            file.seek(offset)
+        data = out.reshape(-1).view(np.uint8)
+        if sum(file.readinto(data[at : at + 2**20]) for at in range(0, len(data), 2**20)) < len(data):
+            raise EOFError("it is cut short")

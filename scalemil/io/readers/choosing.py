@@ -49,8 +49,8 @@ def _local(place: Location) -> Path:
 def _open_folder(place: Location, options: Options) -> Source:
     from scalemil.io.readers import folders, parquet
 
-    if place.is_local and (paths := folders.bag_files(_local(place))):
-        return folders.read_folder(_local(place), paths, options)
+    if place.is_local and (names := folders.bag_files(_local(place))):
+        return folders.read_folder(_local(place), names, options)
     if files := parquet.parquet_files(place):
         return parquet.read_parquet(place, files, options)
     from scalemil.io.readers.listings import read_three_files

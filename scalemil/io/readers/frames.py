@@ -1,6 +1,6 @@
 """pandas and Arrow tables in memory."""
 
-from collections.abc import Iterator
+import sys
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,12 @@ from scalemil.bags.block import offsets_of
 from scalemil.bags.source import Source
 from scalemil.engine import budget
 from scalemil.errors import InputError
-from scalemil.io.readers.grouping import Grouper
+from scalemil.io.readers.grouping import BYTES_A_RUN, Grouper
 from scalemil.io.readers.hidden_labels import refuse_hidden_label
 from scalemil.io.readers.options import Options
 from scalemil.io.readers.spool import ROOM
 from scalemil.io.readers.tables import (
     BATCH_BYTES,
-    Piece,
     common_type,
     spool_pieces,
     table_roles,
@@ -43,6 +42,9 @@ def as_arrow_table(data: Any) -> Any:
 
 
 def _pandas_column(column: Any) -> Any:
+    # Arrow would copy floats, and slowly, to turn any NaN into a null.
+    if column.dtype in (np.float32, np.float64) and not np.isnan(values := column.to_numpy()).any():
+        return pa.array(values)
     if column.dtype == object and len(column) and getattr(column.iloc[0], "ndim", 0) == 2:
         rows = np.concatenate(column.tolist())
         instances = pa.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1])
@@ -56,17 +58,20 @@ def _pandas_column(column: Any) -> Any:
 
 @unusual_columns_refused()
 def read_table(data: Any, options: Options, origin: str = "the table") -> Source:
-    """A table in memory."""
+    """The features are copied: in one piece if there is room, and otherwise to disk as far as need be."""
     table = as_arrow_table(data)
     roles, row_a_bag = table_roles(table.schema, options, origin)
     dtype = common_type(table.select(roles.features).schema.types)
-    step = max(256 if not row_a_bag else 1, BATCH_BYTES * len(table) // max(table.nbytes, 1))
-
-    def pieces() -> Iterator[Piece]:
-        for start in range(0, len(table), step):
-            yield to_piece(table.slice(start, step), roles, row_a_bag, dtype, origin, start)
-
-    room = max(ROOM, min(2 * table.nbytes, budget.free_bytes() // 4))
-    source = spool_pieces(pieces(), Grouper(roles, origin, row_a_bag=row_a_bag), options, room)
+    n_bytes = max(table.get_total_buffer_size(), len(table) * len(roles.features) * dtype.itemsize, 1)
+    if budget.fits(4 * (n_bytes + BYTES_A_RUN * len(table))):
+        step, room = max(len(table), 1), sys.maxsize
+    else:
+        step = max(1 if row_a_bag else 256, BATCH_BYTES * len(table) // max(table.nbytes, 1))
+        room = max(ROOM, budget.free_bytes() // 4)
+    pieces = (
+        to_piece(table.slice(start, step), roles, row_a_bag, dtype, origin, start)
+        for start in range(0, len(table), step)
+    )
+    source = spool_pieces(pieces, Grouper(roles, origin, row_a_bag=row_a_bag), options, room)
     refuse_hidden_label(source, options)
     return source

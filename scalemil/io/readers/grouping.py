@@ -18,7 +18,7 @@ from scalemil.io.readers.roles import Roles
 from scalemil.io.readers.spool import Spool
 
 _RUNS_A_MERGE = 2**15
-_BYTES_A_RUN, _BYTES_A_KNOWN_BAG = 160, 40
+BYTES_A_RUN, _BYTES_A_KNOWN_BAG = 160, 40
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,12 @@ def _differ(left: Any, right: Any) -> np.ndarray:
     return ~same.to_numpy(zero_copy_only=False)
 
 
+def _steps(ids: Any) -> np.ndarray:
+    """Whether each id comes before the last (-1), equals it (0) or comes after it (1), as 10 does after 9."""
+    later, earlier = (np.asarray(test(ids[1:], ids[:-1])).view(np.int8) for test in (pc.greater, pc.less))
+    return np.sign(2 * np.diff(pc.binary_length(ids).to_numpy()) + later - earlier)
+
+
 def _comparable(column: Any) -> Any:
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
@@ -50,8 +56,7 @@ def _comparable(column: Any) -> Any:
 
 def find_runs(table: Any, roles: Roles, places: np.ndarray, lengths: np.ndarray | None = None) -> Runs:
     """The runs in a table. With `lengths`, each row is a bag of so many instances."""
-    columns = {name: _comparable(table[name]) for name in roles.keys}
-    keys = pa.table(columns)
+    keys = pa.table({name: _comparable(table[name]) for name in roles.keys})
     if lengths is None:
         change = np.arange(len(places)) == 0
         for column in keys.columns:
@@ -60,8 +65,9 @@ def find_runs(table: Any, roles: Roles, places: np.ndarray, lengths: np.ndarray 
         keys, lengths, places = keys.take(starts), np.diff(starts, append=len(places)), places[starts]
     if roles.bag is not None:
         ids = keys[roles.bag]
-        ids = pc.if_else(ids.is_null(nan_is_null=True), None, ids).cast(pa.large_string())
-        keys = keys.set_column(0, roles.bag, ids)
+        if pa.types.is_floating(ids.type):
+            ids = pc.if_else(pc.is_nan(ids), None, ids)
+        keys = keys.set_column(0, roles.bag, ids.cast(pa.large_string()))
     return Runs(keys, lengths, places)
 
 
@@ -88,6 +94,7 @@ class Grouper:
         self.bags = Runs(None, np.zeros(0, np.int64), np.zeros(0, np.int64))
         self._pending: list[Runs] = []
         self._n_pending = 0
+        self._ids_rise = True
 
     def add(self, runs: Runs) -> None:
         self._pending.append(runs)
@@ -130,7 +137,7 @@ class Grouper:
     def _merge(self) -> None:
         known, pending = self.bags, self._pending
         n_known = len(known.lengths)
-        needed = _BYTES_A_RUN * self._n_pending + _BYTES_A_KNOWN_BAG * n_known
+        needed = BYTES_A_RUN * self._n_pending + _BYTES_A_KNOWN_BAG * n_known
         budget.require(
             needed + 3 * sum(part.keys.nbytes for part in pending), f"Indexing the bags of {self.origin}"
         )
@@ -151,11 +158,11 @@ class Grouper:
         if not is_first.all():
             self._check_repeats(runs, np.flatnonzero(~is_first), codes[~is_first])
         self.scattered |= bool((np.diff(codes, prepend=n_known - 1) < 0).any())
-        self.runs.append(np.column_stack([codes, runs.lengths]).astype(np.int64))
+        self.runs.append(np.stack([codes, runs.lengths], axis=1, dtype=np.int64))
         pa.default_memory_pool().release_unused()
 
     def _number(self, runs: Runs) -> np.ndarray:
-        """Each run's bag. Only the new ids are hashed, and not the millions that may be known."""
+        """Each run's bag. Ids that only rise need no hashing; otherwise only the new ones are hashed."""
         ids = runs.keys[self.roles.bag].combine_chunks()
         blank = pc.index(pc.equal(ids, "").fill_null(True), True).as_py()
         if blank >= 0:
@@ -163,7 +170,14 @@ class Grouper:
                 f"{self.origin}, {self.where(runs.places[blank])}: there is no bag id in column "
                 f"{self.roles.bag!r}. Give every row its bag's id."
             )
-        encoded, n_known = pc.dictionary_encode(ids), len(self.bags.lengths)
+        n_known = len(self.bags.lengths)
+        if self._ids_rise:
+            last = self.bags.keys[self.roles.bag][-1].as_py() if n_known else ""
+            steps = _steps(pa.concat_arrays([pa.array([last], ids.type), ids]))
+            if steps.min() >= 0:
+                return n_known - 1 + np.cumsum(steps)
+            self._ids_rise = False
+        encoded = pc.dictionary_encode(ids)
         numbers = np.full(len(encoded.dictionary), -1)
         if n_known:
             found = pc.index_in(self.bags.keys[self.roles.bag], encoded.dictionary)

@@ -21,8 +21,9 @@ from scalemil.errors import InputError, StoreError
 from scalemil.io.locations import PARQUET_SUFFIXES, Location
 from scalemil.io.readers.grouping import Grouper, find_runs
 from scalemil.io.readers.hidden_labels import refuse_hidden_label
+from scalemil.io.readers.labels import as_text, is_number
 from scalemil.io.readers.options import Options, check_width, listed
-from scalemil.io.readers.roles import BAG, is_usual, natural_order
+from scalemil.io.readers.roles import BAG, Roles, is_usual, natural_order
 from scalemil.io.readers.row_groups import SIZE_COLUMN, File, RangeReader, RowGroup
 from scalemil.io.readers.spool import merge_ranges
 from scalemil.io.readers.tables import (
@@ -31,6 +32,7 @@ from scalemil.io.readers.tables import (
     depth_and_leaf,
     instance_rows,
     list_lengths,
+    rows_a_batch,
     spool_pieces,
     table_roles,
     to_matrix,
@@ -51,7 +53,8 @@ class ParquetSource(Source):
         self._table, self.sizes = table, sizes
         self.n_features, self.dtype = table.n_features, table.dtype
         self.instance_columns = tuple(table.roles.columns)
-        self.read_overhead = 8 * BATCH_BYTES + 2**17 * len(table.roles.features)
+        self.read_overhead = max(8 * BATCH_BYTES, 3 * table.height * table.row_bytes)
+        self.read_overhead += 2**17 * len(table.roles.features)
         self._firsts = np.array([group.first for group in table.groups])
         self._rows = np.arange(len(sizes) + 1) if table.row_a_bag else self.offsets
         step = max(1, _BLOCK_BYTES // table.row_bytes)
@@ -93,16 +96,19 @@ class _Table:
         self.origin = str(root)
         self.groups: list[RowGroup] = []
         files = [File(place, str(place.stamp()), _partitions(root, place)) for place in locations]
-        schemas, n_rows, n_bytes = [], 0, 0
+        schemas: list[Any] = []
+        n_rows = n_bytes = 0
         for file in files:
             with file.opened() as parquet:
-                schemas.append(parquet.schema_arrow)
-                footer = parquet.metadata
+                schema, footer = parquet.schema_arrow, parquet.metadata
             for number in range(footer.num_row_groups):
                 if height := footer.row_group(number).num_rows:
                     self.groups.append(RowGroup(file, number, n_rows, height))
                     n_rows, n_bytes = n_rows + height, n_bytes + footer.row_group(number).total_byte_size
-            if different := sorted(set(schemas[0].names) ^ set(schemas[-1].names)):
+            if schema in schemas:
+                continue
+            schemas.append(schema)
+            if different := sorted(set(schemas[0].names) ^ set(schema.names)):
                 raise InputError(
                     f"{file.location} and {files[0].location} differ in the columns {listed(different)}."
                 )
@@ -119,12 +125,14 @@ class _Table:
         self.numbered_apart = len(files) > 1 and self.record.get("ids") is False
         self.partitions = names
         self.roles, self.row_a_bag = table_roles(schema, self.options, self.origin)
-        stored = [name for name in self.roles.features if name not in names]
-        self.dtype = common_type(each.field(name).type for each in schemas for name in stored)
-        self.n_rows, self.n_features = n_rows, self._width()
+        features = set(self.roles.features)
+        self.dtype = common_type(field.type for each in schemas for field in each if field.name in features)
+        self.n_rows, self.n_features = n_rows, self._width(schema)
         # Dictionaries and run lengths make a file understate what its rows take in memory.
         self.row_bytes = max(n_bytes // n_rows, self.n_features * self.dtype.itemsize)
-        self.height = max(1 if self.row_a_bag else 256, BATCH_BYTES // self.row_bytes)
+        self.height = max(1, BATCH_BYTES // self.row_bytes)
+        if len(self.roles.features) > 1 and not self.row_a_bag:
+            self.height = rows_a_batch(self.row_bytes)
 
     def _with_constants(self, group: RowGroup, names: list[str]) -> RowGroup:
         file, given = group.file, dict(group.file.constants)
@@ -132,7 +140,9 @@ class _Table:
         constants += [("bag", file.location.name.rpartition(".")[0])] * self.file_a_bag
         return replace(group, file=replace(file, constants=tuple(constants)))
 
-    def _width(self) -> int:
+    def _width(self, schema: Any) -> int:
+        if all(is_number(schema.field(name).type) for name in self.roles.features):
+            return len(self.roles.features)
         for group in self.groups:
             for _, table in group.tables(self.roles.features, 1):
                 if len(rows := instance_rows(table, self.roles.features, self.row_a_bag, self.origin)):
@@ -188,6 +198,19 @@ def _as_written(options: Options, record: dict[str, Any]) -> Options:
     return replace(options, **given, raw_labels=options.label_separator is None, unlabelled="keep")
 
 
+def _restore(source: Source, roles: Roles, record: dict[str, Any]) -> None:
+    """What the columns alone do not tell, unless others were chosen than those that were written."""
+    if roles.features == record["features"]:
+        source.feature_names = record["feature_names"]
+    if roles.labels == record["label"]:
+        source.label_names = record["label_names"] or source.label_names
+        if record["label_matrix"] and source.labels is not None:
+            source.labels = source.labels.reshape(len(source.sizes), -1)
+    if roles.bag == "bag" and not record["ids"] and source.ids is not None:
+        numbers = pa.chunked_array([np.arange(len(source.ids))]).cast(pa.string())
+        source.ids = None if np.array_equal(source.ids, as_text(numbers)) else source.ids
+
+
 def _index(table: _Table, grouper: Grouper) -> None:
     roles = table.roles
     counted = table.record.get("layout") == "bags"
@@ -233,16 +256,7 @@ def read_parquet(root: Location, files: list[Location], options: Options) -> Sou
         source = ParquetSource(table, sizes)
         grouper.describe(source, options)
         source.feature_names = roles.features if len(roles.features) == source.n_features else None
-    if record := table.record:
-        if roles.features == record["features"]:
-            source.feature_names = record["feature_names"]
-        if roles.labels == record["label"] and record["label_names"]:
-            source.label_names = record["label_names"]
-        if roles.labels == record["label"] and record["label_matrix"] and source.labels is not None:
-            source.labels = source.labels.reshape(len(source.sizes), -1)
-        if roles.bag == "bag" and not record["ids"] and source.ids is not None:
-            source.ids = (
-                None if np.array_equal(source.ids, np.arange(len(source.ids)).astype(str)) else source.ids
-            )
+    if table.record:
+        _restore(source, roles, table.record)
     refuse_hidden_label(source, options)
     return source

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from scalemil.bags.block import expand_ranges
+from scalemil.bags.block import as_slice, expand_ranges
 from scalemil.errors import InputError, StoreError
 from scalemil.io.locations import Location
 from scalemil.io.readers.tables import instance_rows, to_column, to_matrix
@@ -60,10 +60,11 @@ class RowGroup:
         """Batches of the columns `names`, and the number of the first row of each."""
         constants, at = dict(self.file.constants), self.first
         stored = [name for name in names if name not in constants]
+        given = [name for name in names if name in constants]
         with self.file.opened() as file:
             for batch in file.iter_batches(height, [self.number], stored, use_threads=False):
                 table = pa.Table.from_batches([batch])
-                for name in constants.keys() & set(names):
+                for name in given:
                     table = table.append_column(
                         name, pa.repeat(pa.scalar(constants[name], pa.string()), len(batch))
                     )
@@ -84,38 +85,37 @@ class RangeReader:
     #: The result's shape and type; None for a per-instance column.
     like: tuple[tuple[int, int], np.dtype] | None
 
-    def _parts(self) -> Iterator[np.ndarray]:
+    def _parts(self) -> Iterator[tuple[Any, str, int]]:
+        """Tables with a row for each wanted instance; the file of each, and its first row."""
         rows = expand_ranges(self.starts, self.sizes)
         for group in self.groups:
             origin, last = str(group.file.location), rows[rows.searchsorted(group.first + group.n_rows) - 1]
             for first, table in group.tables(self.names, self.height) if last >= group.first else ():
-                wanted = rows[slice(*rows.searchsorted([first, first + len(table)]))] - first
+                end = first + len(table)
+                wanted = rows[slice(*rows.searchsorted([first, end]))] - first
                 if len(wanted):
-                    whole = wanted[-1] - wanted[0] + 1 == len(wanted)
-                    some = table.slice(wanted[0], len(wanted)) if whole else table.take(wanted)
-                    some, at = instance_rows(some, self.names, self.row_a_bag, origin), first + int(wanted[0])
-                    yield (
-                        to_matrix(some, self.like[1], origin, at)
-                        if self.like
-                        else to_column(some, origin, at)
-                    )
-                if first + len(table) > last:
+                    if len(wanted) < len(table):
+                        run = as_slice(wanted)
+                        table = table[run] if isinstance(run, slice) else table.take(wanted)
+                    if len(table := instance_rows(table, self.names, self.row_a_bag, origin)):
+                        yield table, origin, first + int(wanted[0])
+                if end > last:
                     break
 
     def __call__(self) -> np.ndarray:
         if self.like is None:
-            return np.concatenate([part for part in self._parts() if len(part)])
+            return np.concatenate([to_column(*part) for part in self._parts()])
         out, at = np.empty(*self.like), 0
-        for part in self._parts():
-            if len(part) and (part.shape[1] != out.shape[1] or at + len(part) > len(out)):
+        for table, origin, first in self._parts():
+            at += len(table)
+            if at > len(out):
+                break
+            width = to_matrix(table, out.dtype, origin, first, out[at - len(table) : at]).shape[1]
+            if width != out.shape[1]:
                 raise InputError(
-                    f"{self.groups[0].file.location} has instances of {part.shape[1]} features after row "
-                    f"{self.starts[0]}, but of {out.shape[1]} at its start. "
-                    "Every instance needs the same features."
+                    f"{origin} has instances of {width} features from row {first} on, but of "
+                    f"{out.shape[1]} at its start. Every instance needs the same features."
                 )
-            if len(part):
-                out[at : at + len(part)] = part
-            at += len(part)
         if at != len(out):
             raise InputError(
                 f"Column {SIZE_COLUMN!r} of {self.groups[0].file.location} miscounts the instances."

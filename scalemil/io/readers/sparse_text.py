@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import scipy.sparse
 
 from scalemil.bags.block import offsets_of
 from scalemil.bags.source import Source
@@ -132,6 +131,8 @@ def _keys(file: TextFile, lines: np.ndarray, heads: Any, options: Options) -> di
 
 
 def read_sparse_text(file: TextFile, options: Options) -> Source:
+    import scipy.sparse  # Every text file is shown to this module, and few need SciPy.
+
     parts, held = [], 0
     for part in in_parallel(partial(_parse, file), file, file.stretches(STRETCH_BYTES, skip=_n_titles(file))):
         parts.append(part)

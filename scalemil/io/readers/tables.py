@@ -17,6 +17,7 @@ from scalemil.io.readers.narrowing import narrow
 from scalemil.io.readers.options import Options, check_width
 from scalemil.io.readers.roles import Names, Roles, assign_roles
 from scalemil.io.readers.spool import ROOM, InstanceColumn, Spool, SpooledSource, regroup
+from scalemil.kernels.transposing import row_major
 
 BATCH_BYTES = 4 * 2**20
 
@@ -102,17 +103,30 @@ def _parsed(column: Any, title: str, rows_before: int, width: int) -> Any:
     return pa.array([None if cell is None else float(cell) for cell in column.to_pylist()], pa.float64())
 
 
-def to_matrix(table: Any, dtype: np.dtype, origin: str, rows_before: int = 0) -> np.ndarray:
-    """All columns of `table`, side by side."""
-    kinds = set(table.schema.types)
-    if table.num_columns > 1 and len(table) and dtype.kind == "f" and kinds == {pa.from_numpy_dtype(dtype)}:
-        batch = table.combine_chunks().to_batches()[0]
-        return batch.to_tensor(null_to_nan=True).to_numpy()
+def rows_a_batch(row_bytes: int) -> int:
+    """Each column of a batch has a cost of its own, so wide tables take larger batches."""
+    return max(BATCH_BYTES // row_bytes, min(1024, 8 * BATCH_BYTES // row_bytes), 256)
+
+
+def to_matrix(table: Any, dtype: np.dtype, origin: str, rows_before: int = 0, out: Any = None) -> np.ndarray:
+    """A copy of all columns of `table`, side by side; in `out`, if that has their shape."""
+    uniform = dtype.kind == "f" and set(table.schema.types) == {pa.from_numpy_dtype(dtype)}
+    if uniform and table.num_columns > 1:
+        out = np.empty(table.shape, dtype) if out is None else out
+        at = 0
+        for batch in table.to_batches(rows_a_batch(table.num_columns * dtype.itemsize)):
+            by_column = batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
+            row_major(by_column, out[at : at + len(batch)])
+            at += len(batch)
+        return out
     parts = [
         _numbers(column, dtype, f"Column {name!r} of {origin}", rows_before)
         for name, column in zip(table.column_names, table.columns, strict=True)
     ]
-    return parts[0] if len(parts) == 1 else np.hstack(parts)
+    values = parts[0] if len(parts) == 1 else np.concatenate([part.T for part in parts]).T
+    return row_major(
+        values, np.empty(values.shape, dtype) if out is None or out.shape != values.shape else out
+    )
 
 
 def to_column(table: Any, origin: str, rows_before: int = 0) -> np.ndarray:
@@ -127,7 +141,7 @@ def to_column(table: Any, origin: str, rows_before: int = 0) -> np.ndarray:
 def instance_rows(table: Any, names: Sequence[str], row_a_bag: bool, origin: str) -> Any:
     """The columns `names`, with a row an instance."""
     if not row_a_bag:
-        return table.select(names)
+        return table if table.column_names == names else table.select(names)
     for name in names:
         if not depth_and_leaf(table[name].type)[0]:
             raise InputError(
@@ -138,7 +152,7 @@ def instance_rows(table: Any, names: Sequence[str], row_a_bag: bool, origin: str
 
 def table_roles(schema: Any, options: Options, origin: str, *, needs_bag: bool = True) -> tuple[Roles, bool]:
     """The roles of a typed table's columns, and whether it has a row a bag."""
-    shapes = {field.name: depth_and_leaf(field.type) for field in schema}
+    shapes = dict(zip(schema.names, map(depth_and_leaf, schema.types), strict=True))
     lists = [name for name, (depth, leaf) in shapes.items() if depth and is_number(leaf)]
     nested = any(shapes[name][0] == 2 for name in lists)
     roles = assign_roles(

@@ -8,7 +8,7 @@ other than the one that we write.
 import json
 import math
 from dataclasses import dataclass, replace
-from itertools import pairwise, product
+from itertools import product
 from typing import Any, Self
 
 import numpy as np
@@ -95,7 +95,10 @@ class StoredArray:
         return self.height * math.prod(self.shape[1:]) * item
 
     def chunk(self, number: int) -> Location:
-        return self.folder / f"c/{number}{'/0' * (len(self.shape) - 1)}"
+        return self.folder / self._key(number)
+
+    def _key(self, number: int) -> str:
+        return f"c/{number}{'/0' * (len(self.shape) - 1)}"
 
     def empty(self, *leading: int) -> np.ndarray:
         return np.empty((*leading, *self.shape[1:]), self.dtype)
@@ -160,16 +163,31 @@ class StoredArray:
         total = int(sizes.sum())
         if not total:
             return self.empty(0)
-        if starts[-1] + sizes[-1] - starts[0] == total:
+        if starts[-1] + sizes[-1] - starts[0] == total and 2 * total >= self.height:
             first, skip = divmod(int(starts[0]), self.height)
             whole = self.read_chunks(first, -(-(skip + total) // self.height))
             # A small result must not keep whole chunks alive.
             return whole[skip : skip + total].copy() if 2 * total < len(whole) else whole[skip : skip + total]
-        numbers, within = np.divmod(expand_ranges(starts, sizes), self.height)
-        out = self.empty(total)
-        for start, stop in pairwise([0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), total]):
-            self.read_chunks(int(numbers[start])).take(within[start:stop], 0, out[start:stop], mode="clip")
+        rows, out, spare = expand_ranges(starts, sizes), self.empty(total), self.empty(self.height)
+        numbers = np.arange(rows[0] // self.height, rows[-1] // self.height + 2)
+        edges = rows.searchsorted(numbers * self.height)
+        for at in np.flatnonzero(np.diff(edges)).tolist():
+            number, span = int(numbers[at]), slice(edges[at], edges[at + 1])
+            within = rows[span] - number * self.height
+            chunk = spare if self._read_slices(number, within, spare) else self.read_chunks(number)
+            chunk.take(within, 0, out[span], mode="clip")
         return out
+
+    def _read_slices(self, number: int, rows: np.ndarray, out: np.ndarray) -> bool:
+        """Read just the slices of a chunk that hold `rows`, if that is the quicker way."""
+        if self.foreign or self.dtype == TEXT or not self.folder.is_local or 4 * len(rows) > self.height:
+            return False
+        height = max(1, chunks.SLICE_BYTES // out.strides[0])
+        slices = np.flatnonzero(np.bincount(rows // height)).tolist()
+        if 3 * len(slices) * height > self.height:
+            return False
+        path = f"{self.folder.path}/{self._key(number)}"
+        return chunks.read_slices(path, slices, height, out, (self.identity, self.shape))
 
     def _decode_with_zarr(self, metadata: bytes, first: int, out: np.ndarray) -> None:
         from zarr.buffer.cpu import Buffer

@@ -1,5 +1,7 @@
 """The bytes of one chunk, as zarr's ``bytes`` (or ``vlen-utf8``) and ``crc32c`` codecs lay them out."""
 
+from array import array
+from functools import lru_cache
 from typing import Any
 
 import google_crc32c
@@ -9,6 +11,8 @@ from scalemil.errors import InputError, StoreError
 from scalemil.io.locations import Location
 
 TEXT = np.dtype(object)
+#: A sparse read takes a chunk in slices of about this size.
+SLICE_BYTES = 2**14
 _REMEDY = "Restore it, or convert the data again."
 
 
@@ -93,3 +97,38 @@ def read_into(chunks: list[Location], out: np.ndarray) -> None:
             raise missing(chunk) from None
         if stored != _checksum(_bytes_of(rows)):
             raise damaged(chunk)
+
+
+@lru_cache(maxsize=2**15)
+def _running_checksums(path: str, step: int, identity: Any) -> Any:
+    """The checksum of a chunk's first 0, `step`, 2 `step`, ... bytes; or None if the chunk is damaged."""
+    stored, sums = np.fromfile(path, np.uint8), array("L", [0])
+    data = stored[:-4]
+    for start in range(0, len(data), step):
+        sums.append(google_crc32c.extend(sums[-1], data[start : start + step]))
+    return sums if stored[-4:].tobytes() == sums[-1].to_bytes(4, "little") else None
+
+
+def read_slices(path: str, numbers: list[int], height: int, out: np.ndarray, identity: Any) -> bool:
+    """Fill some slices of `height` rows of `out` from a local chunk. False if they cannot be vouched for.
+
+    A chunk has one checksum, so the first time all of it is read. After that, each slice is checked against
+    the running checksums at its two ends.
+    """
+    data, step = out.reshape(-1).view(np.uint8), height * out.strides[0]
+    try:
+        sums = _running_checksums(path, step, identity)
+        if sums is None or len(sums) != 1 + -(-len(data) // step):
+            return False
+        with open(path, "rb", buffering=0) as file:
+            for number in numbers:
+                part = data[number * step : (number + 1) * step]
+                file.seek(number * step)
+                if (
+                    file.readinto(part) != len(part)
+                    or google_crc32c.extend(sums[number], part) != sums[number + 1]
+                ):
+                    return False
+    except FileNotFoundError:
+        return False
+    return True
