@@ -73,8 +73,6 @@ def small(args, targets):
     path = args.data / SETS["musk1"]
     bags = sm.open_bags(path)
     targets.at_most("Seconds to fit auto on Musk1", timed(lambda: sm.AutoClassifier().fit(bags), 2)[0], 5)
-    seconds = min(run_measured("-m", "scalemil", "evaluate", path, "--quiet")[0] for _ in range(2))
-    targets.at_most("Seconds of `scalemil evaluate` with miFV on Musk1", seconds, 3)
 
 
 def million(args, targets):

@@ -4,7 +4,7 @@ import atexit
 import gc
 from importlib import import_module
 
-_WITHOUT_MODELS = ("convert", "generate", "info")
+_WITHOUT_MODELS = ("check", "convert", "generate", "info")
 
 
 def spare_libraries(command: str) -> None:

@@ -5,7 +5,7 @@ Sizes follow from the plan. What depends on a model comes from a trial fit on a 
 
 import tempfile
 from argparse import Namespace
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +28,9 @@ from scalemil.io.predictions import write_predictions
 from scalemil.linear.passes import Problem
 from scalemil.linear.solver import working_bytes
 
-# Enough for an automatic codebook size to reach its ceiling. Other families cost far more a bag.
-_EMBEDDED_TRIAL_BAGS, _TRIAL_BAGS = 16_384, 256
+# Enough for codebooks, samples and landmarks to reach their ceilings, which a smaller trial would scale past.
+_FITTED_BAGS = 16_384
+_WRITTEN_BAGS = 256
 _TRIAL_BYTES = 128 * 2**20
 _MOST_CLASSES = 100
 # Positions, costs, targets and the like, which the driver holds while it plans a pass.
@@ -78,7 +79,7 @@ def _written_bytes(args: Namespace, bags: Bags, path: str, n_bags: int) -> float
     if kind == "store":
         return _stored_bytes(bags) * n_bags / len(bags)
     suffix = next(filter(path.lower().rstrip("/").endswith, FORMATS))
-    trial = _trial_bags(bags, _TRIAL_BAGS)
+    trial = _trial_bags(bags, _WRITTEN_BAGS)
     with tempfile.TemporaryDirectory() as folder:
         write_bags(Namespace(**vars(args) | {"quiet": True}), trial, f"{folder}/trial{suffix}")
         size = sum(file.stat().st_size for file in Path(folder).rglob("*") if file.is_file())
@@ -90,7 +91,7 @@ def _convert(args: Namespace, bags: Bags) -> Estimate:
 
 
 def _encode(args: Namespace, bags: Bags) -> Estimate:
-    trial = _trial_bags(bags, _EMBEDDED_TRIAL_BAGS)
+    trial = _trial_bags(bags, _FITTED_BAGS)
     with tally() as used:
         codes = encode.fitted_encoder(args, trial).as_bags(trial)
     output = _written_bytes(args, codes, args.out, len(bags))
@@ -99,34 +100,39 @@ def _encode(args: Namespace, bags: Bags) -> Estimate:
 
 def _train(args: Namespace, bags: Bags) -> Estimate:
     model = train.prepare(args)
-    embedded = isinstance(model, EmbeddedClassifier) and model.classifier is None
-    trial = _trial_bags(bags, _EMBEDDED_TRIAL_BAGS if embedded else _TRIAL_BAGS)
-    used, figures = _measure_fit(model, trial)
+    trial = _trial_bags(bags, _FITTED_BAGS)
+    found = _measure_fit(model, trial)
     growth = len(bags) / len(trial)
-    if embedded:
+    if isinstance(model, EmbeddedClassifier) and model.classifier is None:
         problem = Problem(model.loss, 1, range(model.encoder_.n_features_out_), range(model.task_.n_outputs))
-        figures = figures * [1, 1, growth]
-        figures[1] = max(figures[1], working_bytes(len(bags), [problem]))
-    elif growth > 1:
-        # A second, smaller trial shows whether each figure is constant, linear or quadratic in the bags.
-        smaller = _trial_bags(trial, len(trial) // 2)
-        ratios = np.maximum(figures, 1) / np.maximum(_measure_fit(model, smaller)[1], 1)
-        powers = np.log(ratios) / max(np.log(len(trial) / len(smaller)), 0.1)
-        figures = figures * growth ** np.clip(np.round(powers), 0, 2)
-    return Estimate(max(1, len(used["pass"])), *figures)
+        required = max(found.required, working_bytes(len(bags), [problem]))
+        return replace(found, required=required, kept=found.kept * growth)
+    if growth == 1:
+        return found
+    # A second, smaller trial shows whether a figure is constant, linear or quadratic in the bags.
+    half = _trial_bags(trial, len(trial) // 2)
+    before = _measure_fit(model, half)
+
+    def grown(figure: float, earlier: float) -> float:
+        power = np.log(max(figure, 1) / max(earlier, 1)) / max(np.log(len(trial) / len(half)), 0.1)
+        return figure * growth ** np.clip(round(power), 0, 2)
+
+    output, required = grown(found.output, before.output), grown(found.required, before.required)
+    return Estimate(found.passes, output, required, found.kept * growth)
 
 
-def _measure_fit(model: Any, bags: Bags) -> tuple[dict[str, list[float]], np.ndarray]:
+def _measure_fit(model: Any, bags: Bags) -> Estimate:
     with tally() as used, tempfile.TemporaryDirectory() as folder:
         sm.save_model(model.fit(bags), file := Path(folder, "trial.smil"))
-        figures = [file.stat().st_size, *(max(used[name], default=0) for name in ("required", "kept"))]
-    return used, np.array(figures, float)
+        output = file.stat().st_size
+    required, kept = (max(used[name], default=0) for name in ("required", "kept"))
+    return Estimate(max(1, len(used["pass"])), output, required, kept)
 
 
 def _predict(args: Namespace, bags: Bags) -> Estimate:
     model = predict.load(args)
     # The last bags have the longest numbers.
-    last = bags[-len(_trial_bags(bags, _TRIAL_BAGS)) :]
+    last = bags[-len(_trial_bags(bags, _WRITTEN_BAGS)) :]
     with tally() as used, tempfile.TemporaryDirectory() as folder:
         file = Path(
             folder, "trial.parquet" if (args.out or "").endswith((".parquet", ".pq", "/")) else "trial.csv"

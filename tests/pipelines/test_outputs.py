@@ -34,7 +34,7 @@ def data(cli):
     ],
 )
 def test_a_dry_run_writes_nothing_and_foretells_the_output(cli, data, command, monkeypatch):
-    monkeypatch.setattr("scalemil.cli.estimates._EMBEDDED_TRIAL_BAGS", 500)
+    monkeypatch.setattr("scalemil.cli.estimates._FITTED_BAGS", 500)
     before = files_in(Path())
     estimate = json.loads(cli(*command.split(), "--dry-run", "--json"))
     assert files_in(Path()) == before and estimate["fits"]
@@ -44,6 +44,13 @@ def test_a_dry_run_writes_nothing_and_foretells_the_output(cli, data, command, m
     assert estimate["output_bytes"] == pytest.approx(written, rel=0.1)
     if command.startswith("train"):
         assert estimate["passes"] == pytest.approx(len(used["pass"]), rel=0.5)
+
+
+def test_a_dry_run_does_not_scale_a_bounded_sample_with_the_data(cli):
+    cli("generate", "many.zarr", "--bags", 20_000, "--instances", 2, "--features", 3)
+    options = "--model mi-kernel --out m --memory 8GB --dry-run --json"
+    estimate = json.loads(cli("train", "many.zarr", *options.split()))
+    assert estimate["fits"] and estimate["output_bytes"] < 500_000
 
 
 def test_a_dry_run_says_when_the_disk_is_too_small(cli, data, monkeypatch):
