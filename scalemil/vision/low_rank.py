@@ -21,7 +21,9 @@ _MOST_BAGS = 256
 _MOST_WIDTH = 128
 # Added to each variance before whitening, as a share of their mean.
 _SHRINKAGE = 0.3
-_N_SEEDS, _N_STARTS, _START_STEPS, _STEPS = 1024, 32, 4, 8
+_N_SEEDS, _N_STARTS = 1024, 32
+_START_STEPS, _STEPS = 4, 8
+_TILE_ROWS = 1024
 
 
 def robust_pca(matrix: np.ndarray, gamma: float, tol: float = 1e-5) -> tuple[np.ndarray, np.ndarray]:
@@ -53,7 +55,13 @@ def _fit_of(points: np.ndarray, basis: np.ndarray) -> np.ndarray:
 
 
 def _closest(block: Block, directions: np.ndarray) -> np.ndarray:
-    return np.maximum.reduceat(block.values @ directions.T, block.offsets[:-1])
+    """Each bag's best match with each direction. A long bag is taken a few rows at a time."""
+    best, owners = np.full((len(block), len(directions)), -np.inf, np.float32), block.owners
+    for start in range(0, len(owners), _TILE_ROWS):
+        rows = slice(start, start + _TILE_ROWS)
+        bags, firsts = np.unique(owners[rows], return_index=True)
+        best[bags] = np.maximum(best[bags], np.maximum.reduceat(block.values[rows] @ directions.T, firsts))
+    return best
 
 
 def _pulls(block: Block, directions: np.ndarray) -> np.ndarray:
@@ -151,7 +159,7 @@ class LowRankDiscovery(BagClassifier):
         sides = [random.permutation(np.flatnonzero(side))[:_MOST_BAGS] for side in (holds, ~holds)]
         some, positives = bags[np.concatenate(sides)], bags[sides[0]]
         contrast = np.repeat([1 / len(sides[0]), -1 / max(len(sides[1]), 1)], list(map(len, sides)))
-        blocks = self._blocks(some, 4 * _N_SEEDS, {"contrast": contrast}).map(_whitened, self.scaler_)
+        blocks = self._blocks(some, 4 * _N_STARTS, {"contrast": contrast}).map(_whitened, self.scaler_)
         blocks = blocks.persist(4 * some.n_instances * self.scaler_.width)
         seeds = _unit(self.scaler_(sample_instances(positives, _N_SEEDS, random)))
         merits = contrast @ blocks.gather(_closest, seeds, title="Trying seeds")
@@ -166,9 +174,8 @@ class LowRankDiscovery(BagClassifier):
             gamma = max(members.shape) ** -0.5 if self.gamma == "auto" else float(self.gamma)
             low, before = robust_pca(members, gamma)[0], members
             _, values, axes = np.linalg.svd(low if low.any() else members, full_matrices=False)
-            basis = axes[: max(1, min(self.rank, np.count_nonzero(values > 1e-6 * values[0])))].astype(
-                np.float32
-            )
+            rank = max(1, min(self.rank, np.count_nonzero(values > 1e-6 * values[0])))
+            basis = axes[:rank].astype(np.float32)
             basis[0] *= -1 if basis[0] @ members.sum(axis=0) < 0 else 1
         return basis
 

@@ -14,6 +14,7 @@ from sklearn.metrics import roc_auc_score
 import scalemil as sm
 from scalemil import vision
 from scalemil.bags.source import PackedSource
+from scalemil.engine import budget
 from scalemil.vision.low_rank import robust_pca
 
 SCENES = vision.make_scenes(80, "cat", random_state=1)
@@ -187,3 +188,14 @@ def test_the_dictionary_learns_a_code_for_each_planted_concept(tmp_path):
     )
     with pytest.raises(sm.InputError, match="no labels"):
         vision.MMDLEncoder().fit(bags)
+
+
+def test_low_rank_finds_the_object_in_a_long_bag_within_a_small_budget():
+    random = np.random.default_rng(0)
+    bags = [random.normal(size=(n, 24)).astype(np.float32) for n in [100_000] + [30] * 39]
+    thing = random.normal(size=24)
+    for bag in bags:
+        bag[-1] = 0.1 * bag[-1] + thing
+    with sm.config(memory=budget.used() + 200 * 2**20):
+        keys = vision.LowRankDiscovery().fit(bags).key_instances(bags)
+    assert [int(key[0]) for key in keys] == [len(bag) - 1 for bag in bags]
