@@ -1,33 +1,40 @@
 """Axis-parallel rectangles (Dietterich, Lathrop and Lozano-Pérez, 1997)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from scalemil.bags.block import Block
 from scalemil.base.parameters import check_choice, check_count, check_positive
-from scalemil.base.scouting import separation, try_instances
+from scalemil.base.scouting import try_instances
 from scalemil.instance.classifier import InstanceClassifier
-from scalemil.instance.pooling import Detector, bag_scores
-from scalemil.instance.training import Training, few_bags, select
-from scalemil.kernels.rectangles import grow, shrink
+from scalemil.instance.pooling import Detector
+from scalemil.instance.samples import GOOD_MERIT, few_bags, in_positive_bag, merit, select, unless_beaten
+from scalemil.instance.training import Training
+from scalemil.kernels.rectangles import cover, grow, shrink
 
 # Growing and shrinking take quadratic time, so they see about this many instances of each class.
 _SEARCHED_ROWS = 16_384
 _FEWEST_BAGS, _MOST_BAGS = 32, 128
 _MOST_ITERATIONS = 6
 # One wrong label would stretch a box over everything, so if that separates badly a share of bags is tried.
-_COVERAGES, _GOOD_AUC = (1, 0.8), 0.98
+_COVERAGES = (1, 0.8)
+# A box around the background reaches this many of its standard deviations from its mean.
+_BACKGROUND_REACH = 3
 
 
 @dataclass(frozen=True)
 class Rectangle(Detector):
-    """Scores how deep an instance lies inside. Side i is ``signs[i] × x[features[i]] <= limits[i]``."""
+    """Scores how deep an instance lies inside, or if it `repels` how far outside.
+
+    Side i is ``signs[i] × x[features[i]] <= limits[i]``.
+    """
 
     features: np.ndarray
     signs: np.ndarray
     limits: np.ndarray
+    repels: bool = False
 
     @classmethod
     def around(cls, points: np.ndarray, features: np.ndarray) -> "Rectangle":
@@ -41,7 +48,7 @@ class Rectangle(Detector):
         return np.subtract(beyond, self.limits, out=beyond)
 
     def scores(self, values: np.ndarray) -> np.ndarray:
-        return -self.outside(values).max(axis=1).astype(np.float64)
+        return self.outside(values).max(axis=1).astype(np.float64) * (1 if self.repels else -1)
 
     @property
     def bytes_per_instance(self) -> int:
@@ -66,19 +73,24 @@ def _extremes(*parts: np.ndarray) -> np.ndarray:
 
 
 def _positive_extremes(block: Block) -> np.ndarray:
-    return _extremes(block.values[np.repeat(block.columns["positive"], block.sizes)])
+    return _extremes(block.values[in_positive_bag(block)])
 
 
 class APR(InstanceClassifier):
     """A box that holds an instance of every positive bag and shuts out the instances of negative bags.
 
     ``"standard"`` is the smallest box around all instances of positive bags. ``"outside-in"`` shrinks that,
-    past the negative that costs the fewest positives each time. ``"iterated"`` grows a small box from a seed
-    instance, keeps the features that discriminate, and repeats with those.
+    each time by the side that passes negatives at least cost to the positive bags. ``"iterated"`` grows a
+    small box from a seed instance, keeps the features that discriminate, and repeats with those.
 
     Unlike the paper (Dietterich et al., 1997), the last two keep only the sides that discriminate, and the
-    box is widened by the margin that suits held-out bags, not by a density estimate. ``"iterated"`` leaves
-    out a fifth of the positive bags if that separates the classes better.
+    box is widened by the margin that suits held-out bags, not by a density estimate. ``"outside-in"`` passes
+    a tenth of the negatives at a time, and may lose bags, which it takes in again at the end. ``"iterated"``
+    leaves out a fifth of the positive bags if that separates the classes better.
+
+    Witnesses that lie further from each other than from the background, as sparse texts do, fit in no box
+    without it. If the box ranks the sample's bags poorly, and lying *outside* a box around the negative
+    instances does better, the last two variants return that one, and ``repels_`` says so.
 
     ``"standard"`` takes one pass. The others search up to 128 bags of each class, and on large data judge
     their boxes on a sample of 64 MB. One more pass sets the margin from all the bags.
@@ -126,9 +138,14 @@ class APR(InstanceClassifier):
         corners[:, 0], corners[:, 1] = -np.inf, np.inf
         for both, box, widening in zip(corners, self.detectors_, self.offsets_ / self.slopes_, strict=True):
             sides, scaled = ((box.signs > 0).astype(np.intp), box.features), np.zeros(both.shape)
-            scaled[sides] = box.signs * (box.limits + widening)
+            scaled[sides] = box.signs * (box.limits + (-widening if box.repels else widening))
             both[sides] = self.scaler_.restore(scaled)[sides]
         return corners
+
+    @property
+    def repels_(self) -> np.ndarray:
+        """For each concept, whether witnesses lie outside its box rather than inside."""
+        return np.array([box.repels for box in self.detectors_])
 
     def _check(self) -> None:
         check_choice("variant", self.variant, ["iterated", "outside-in", "standard"])
@@ -143,37 +160,36 @@ class APR(InstanceClassifier):
             return Rectangle.around(training.reduce(_positive_extremes, combine=_extremes), features)
         search = self._inside_out if self.variant == "iterated" else self._outside_in
         box = search(sample, features, training.seed)
-        return search(training.refocused(box), features, training.seed) if training.is_thinned else box
+        if training.is_thinned:
+            sample = training.refocused(box)
+            box = search(sample, features, training.seed)
+        return unless_beaten(box, _around_background(training.sample, features), sample)
 
     def _outside_in(self, sample: Block, features: np.ndarray, seed: int) -> Rectangle:
         sample = _searched(sample, _SEARCHED_ROWS // 4, seed)
-        positive = np.repeat(sample.columns["positive"], sample.sizes)
-        negatives, positives = sample.values[~positive], sample.values[positive]
-        box = Rectangle.around(positives, features)
+        bags, negatives = _sides(sample)
+        box = Rectangle.around(bags.values, features)
         # Positives come first, so that a side which passes a negative also passes those that tie with it.
-        values = np.vstack([positives, negatives[box.scores(negatives) >= 0]])
-        owners = np.append(sample.owners[positive], np.full(len(values) - len(positives), -1))
-        inside = shrink(
-            np.argsort(np.ascontiguousarray(-box.outside(values).T), kind="stable"), owners, sample.sizes
-        )
-        return Rectangle.around(values[inside & (owners >= 0)], features).discriminating(
-            negatives, self.margin
-        )
+        values = np.vstack([bags.values, negatives[box.scores(negatives) >= 0]])
+        owners = np.append(bags.owners, np.full(len(values) - len(bags.values), -1))
+        orders = np.argsort(np.ascontiguousarray(-box.outside(values).T), kind="stable")
+        corners = _extremes(values[shrink(orders, owners) & (owners >= 0)])
+        cover(bags.values, bags.offsets, corners)
+        return Rectangle.around(corners, features).discriminating(negatives, self.margin)
 
     def _inside_out(self, sample: Block, features: np.ndarray, seed: int) -> Rectangle:
         searched = _searched(sample, _SEARCHED_ROWS, seed)
         positive = searched.columns["positive"]
-        bags, negatives = select(searched, positive), select(searched, ~positive).values
+        bags, negatives = _sides(searched)
         rows = try_instances(searched, positive, True, max(128, self.n_restarts), seed)[0][: self.n_restarts]
-        seed_rows = np.cumsum(np.repeat(positive, searched.sizes))[rows] - 1
+        seed_rows = np.cumsum(in_positive_bag(searched))[rows] - 1
         boxes, merits = [], []
         for coverage in _COVERAGES:
+            count = int(np.ceil(coverage * len(bags)))
             for seed_row in seed_rows:
-                boxes.append(
-                    self._iterate(bags, negatives, features, seed_row, int(np.ceil(coverage * len(bags))))
-                )
-                merits.append(separation(bag_scores(sample, boxes[-1]), sample.columns["positive"]))
-            if max(merits) >= _GOOD_AUC:
+                boxes.append(self._iterate(bags, negatives, features, seed_row, count))
+                merits.append(merit(boxes[-1], sample))
+            if max(merits) >= GOOD_MERIT:
                 break
         return boxes[np.argmax(merits)]
 
@@ -190,6 +206,17 @@ class APR(InstanceClassifier):
                 break
             relevant = fewer
         return Rectangle.around(witnesses, features).discriminating(negatives, self.margin)
+
+
+def _sides(sample: Block) -> tuple[Block, np.ndarray]:
+    """The positive bags, and the instances of the others."""
+    return select(sample, sample.columns["positive"]), sample.values[~in_positive_bag(sample)]
+
+
+def _around_background(sample: Block, features: np.ndarray) -> Rectangle:
+    negatives = sample.values[~in_positive_bag(sample)]
+    centre, reach = negatives.mean(axis=0), _BACKGROUND_REACH * negatives.std(axis=0)
+    return replace(Rectangle.around(np.stack([centre - reach, centre + reach]), features), repels=True)
 
 
 def _searched(sample: Block, n_rows: int, seed: int) -> Block:

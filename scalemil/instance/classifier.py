@@ -1,6 +1,7 @@
 """The driver of the instance-space family: a detector for each concept, pooled over a bag and calibrated."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -17,23 +18,19 @@ from scalemil.engine.blocks import Blocks
 from scalemil.engine.planning import plan_blocks
 from scalemil.engine.sampling import sample_instances
 from scalemil.errors import InputError
-from scalemil.instance.calibration import cross_fitted, fit_sigmoid
-from scalemil.instance.hyperplane import Hyperplane
+from scalemil.instance.calibration import fit_sigmoid
+from scalemil.instance.fitting import learn_and_score
+from scalemil.instance.hyperplane import Draft, Hyperplane, all_bag_scores, all_scores
 from scalemil.instance.known import KnownInstances, read_known
-from scalemil.instance.pooling import Detector, bag_scores
-from scalemil.instance.training import Training, transformed
+from scalemil.instance.pooling import Detector
+from scalemil.instance.samples import transformed
+from scalemil.instance.training import Training, shuffled
 
-# With this many bags in the smaller class, and several for each feature, training scores are honest enough.
-_PLENTY_OF_BAGS = 1000
-_BAGS_A_FEATURE = 4
-# Bags that suffice to tell which class is background.
-_JUDGED_BAGS = 100_000
 _SCALING_ROWS = 16_384
 
 
 def _pooled(block: Block, model: "InstanceClassifier") -> np.ndarray:
-    block = transformed(block, [model.scaler_])
-    return model._outputs(np.column_stack([bag_scores(block, detector) for detector in model.detectors_]))
+    return model._outputs(all_bag_scores(transformed(block, [model.scaler_]), model.detectors_))
 
 
 class InstanceClassifier(BagClassifier):
@@ -52,17 +49,16 @@ class InstanceClassifier(BagClassifier):
     def _check(self) -> None:
         """Raise `InputError` if a parameter is wrong."""
 
-    def _learn(self, training: Training) -> Detector:
+    def _learn(self, training: Training) -> Detector | Draft:
         raise NotImplementedError
 
-    def _learn_and_score(self, training: Training) -> tuple[Detector, np.ndarray]:
-        """The detector, and for each bag an estimate of what it would score had it been held out."""
-        detector = self._learn(training)
-        scores = training.gather(bag_scores, detector)
-        plenty = max(_PLENTY_OF_BAGS, _BAGS_A_FEATURE * training.width)
-        if self.cv and self.cv <= training.n_rarer < plenty:
-            scores = cross_fitted(training, scores, self._learn, self.cv)
-        return detector, scores
+    @property
+    def _drafts(self) -> bool:
+        """Whether `_learn` returns a `Draft`."""
+        return False
+
+    def _learn_and_score(self, concepts: Sequence[Training]) -> Iterator[tuple[Detector, np.ndarray]]:
+        return learn_and_score(concepts, self._learn, self.cv, self._drafts)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, instance_labels: Any = None) -> Self:
         """Learn from `Bags`, or from a list of (instances, features) arrays with labels `y`.
@@ -106,61 +102,84 @@ class InstanceClassifier(BagClassifier):
         self.scaler_ = (
             SquashingScaler.for_tails(sample) if self.scale is True else Scaler.fit(sample, bool(self.scale))
         )
-        targets, single = supervision.targets, supervision.task.kind == "classification"
-        concepts = range(supervision.task.n_outputs) if self.positive_ is None else [self.positive_]
+        concepts = self._concepts(bags[used], supervision, weights, seed)
+        common = concepts[0].always_judged
+        learned = self._learn_and_score([concept for concept in concepts if concept.n_rarer])
         self.detectors_: list[Any] = []
         sigmoids, held_out = [], []
-        judged = np.random.default_rng(seed).permutation(np.count_nonzero(weights))[:_JUDGED_BAGS]
         for concept in concepts:
-            positive = targets == concept if single else targets[:, concept]
-            known = self._known.as_bags(positive, weights) if self._known else None
-            training = Training(
-                bags[used], positive[used], weights[used], (self.scaler_,), bags.n_features, seed, known
-            )
-            if training.n_rarer:
-                detector, scores = self._learn_and_score(training)
-                sigmoids.append(fit_sigmoid(scores, training))
+            if concept.n_rarer:
+                detector, scores = next(learned)
+                sigmoids.append(fit_sigmoid(scores, concept))
+                held_out.append(scores[concept.judged.searchsorted(common)])
             else:
-                detector, scores = Hyperplane(np.zeros(bags.n_features), 0.0), np.zeros(len(training.bags))
-                sigmoids.append((1.0, np.log(len(scores) + 1) * (1 if training.positive[0] else -1)))
+                detector = Hyperplane(np.zeros(bags.n_features), 0.0)
+                sigmoids.append((1.0, np.log(len(concept.bags) + 1) * (1 if concept.positive[0] else -1)))
+                held_out.append(np.zeros(len(common)))
             self.detectors_.append(detector)
-            held_out.append(scores[judged])
         #: ``slopes_ × pooled scores + offsets_`` are the log-odds of each concept.
         self.slopes_, self.offsets_ = np.array(sigmoids).T
         #: Of three or more classes, the number of the one without witnesses, if there is one.
         self.background_ = None
-        if single and self.positive_ is None:
+        if supervision.task.kind == "classification" and self.positive_ is None:
             log_odds = self.slopes_ * np.column_stack(held_out) + self.offsets_
-            self.background_ = _background(log_odds, targets[used][judged])
+            self.background_ = _background(log_odds, supervision.targets[used][common])
+
+    def _concepts(
+        self, bags: Bags, supervision: Supervision, weights: np.ndarray, seed: int
+    ) -> list[Training]:
+        """A problem for each detector, on the `bags` that have weight."""
+        targets, used = supervision.targets, weights > 0
+        numbers = range(supervision.task.n_outputs) if self.positive_ is None else [self.positive_]
+        shared = partial(
+            Training,
+            bags,
+            weights=weights[used],
+            transforms=(self.scaler_,),
+            width=bags.n_features,
+            seed=seed,
+            order=shuffled(len(bags), seed),
+            n_concepts=len(numbers),
+        )
+        labels = (targets == number if targets.ndim == 1 else targets[:, number] for number in numbers)
+        return [
+            shared(positive[used], known=self._known.as_bags(positive, weights) if self._known else None)
+            for positive in labels
+        ]
 
     def _outputs(self, scores: np.ndarray) -> np.ndarray:
         log_odds = self.slopes_ * scores + self.offsets_
         if self.background_ is not None:
-            log_odds[:, self.background_] = _absence(log_odds, self.background_)
+            log_odds[:, self.background_] = -np.delete(log_odds, self.background_, axis=1).max(axis=1)
         return -log_odds if self.positive_ == 0 else log_odds
 
+    def _plan(self, bags: Bags, columns: Mapping[str, np.ndarray], per_score: int) -> Blocks[Block]:
+        extra = max(detector.bytes_per_instance for detector in self.detectors_) + per_score * len(
+            self.detectors_
+        )
+        per_instance = 8 * bags.n_features + 64 + extra
+        return plan_blocks(
+            bags, per_bag=32 * len(self.detectors_), per_instance=per_instance, columns=columns
+        )
+
     def _instance_blocks(self, bags: Bags, columns: Mapping[str, np.ndarray]) -> Blocks[Block]:
-        extra = max(detector.bytes_per_instance for detector in self.detectors_)
-        per_instance = 8 * bags.n_features + 24 * len(self.detectors_) + extra
-        return plan_blocks(bags, per_instance=per_instance, columns=columns)
+        return self._plan(bags, columns, per_score=24)
 
     def _bag_scores(self, bags: Bags) -> np.ndarray:
-        return self._instance_blocks(bags, {}).gather(_pooled, self, title="Predicting")
+        return self._plan(bags, {}, per_score=0).gather(_pooled, self, title="Predicting")
 
     def _instance_scores(self, block: Block) -> np.ndarray:
-        values = self.scaler_(block.values)
-        return self._outputs(np.column_stack([detector.scores(values) for detector in self.detectors_]))
-
-
-def _absence(log_odds: np.ndarray, column: int) -> np.ndarray:
-    return -np.delete(log_odds, column, axis=1).max(axis=1)
+        return self._outputs(all_scores(self.scaler_(block.values), self.detectors_))
 
 
 def _background(log_odds: np.ndarray, codes: np.ndarray) -> int | None:
     """The class, if any, that is known far better by the lack of others' witnesses than by its own."""
+    # A class's absence score is minus the highest of the others: the highest of all, unless that is its own.
+    second, first = np.partition(log_odds, -2, axis=1)[:, -2:].T
     gains = np.zeros(log_odds.shape[1])
     for code in np.unique(codes):
-        both = np.column_stack([log_odds[:, code], _absence(log_odds, code)])
+        own = log_odds[:, code]
+        both = np.column_stack([own, -np.where(own == first, second, first)])
         own_errors, absence_errors = 1 - separation(both, codes == code)
         gains[code] = own_errors - 1.5 * absence_errors - 0.03
     return int(gains.argmax()) if gains.max() > 0 else None

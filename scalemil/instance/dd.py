@@ -14,10 +14,12 @@ import numpy as np
 from scalemil.bags.block import Block
 from scalemil.base.parameters import check_count, check_positive
 from scalemil.base.scouting import best_lead, try_instances
+from scalemil.engine.blocks import add
 from scalemil.instance.classifier import InstanceClassifier
 from scalemil.instance.descent import descend
 from scalemil.instance.pooling import Detector, noisy_or_loss
-from scalemil.instance.training import Training, few_bags
+from scalemil.instance.samples import few_bags, in_positive_bag, unless_beaten
+from scalemil.instance.training import Training
 
 #: Sums a function of a block, and further arguments, over some bags.
 Total = Callable[..., Any]
@@ -32,20 +34,24 @@ _SEARCHED_BAGS = 256
 
 @dataclass(frozen=True)
 class Target(Detector):
-    """Scores minus the distance ``|scales × (x - centre)|``."""
+    """Scores minus the distance ``|scales × (x - centre)|``, or if it `repels` the distance itself."""
 
     centre: np.ndarray
     scales: np.ndarray
+    repels: bool = False
 
     def scores(self, values: np.ndarray) -> np.ndarray:
         gaps = values - self.centre.astype(np.float32)
-        return -np.sqrt(
-            np.square(gaps, out=gaps) @ np.square(self.scales, dtype=np.float32), dtype=np.float64
-        )
+        squares = np.square(gaps, out=gaps) @ np.square(self.scales, dtype=np.float32)
+        return np.sqrt(squares, dtype=np.float64) * (1 if self.repels else -1)
 
 
 def with_squares(values: np.ndarray) -> np.ndarray:
     return np.hstack([values, values * values])
+
+
+def _without_squares(block: Block) -> Block:
+    return replace(block, values=np.hsplit(block.values, 2)[0])
 
 
 def _unpack(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -99,6 +105,10 @@ class DiverseDensity(InstanceClassifier):
     the `n_restarts` most promising instances climb together on a sample of at most 64 MB, sharing each matrix
     product. On larger data the best three then share about 20 passes, in flat memory.
 
+    Witnesses that lie further from each other than from the background, as sparse texts do, have no such
+    point. If the target ranks the sample's bags poorly, and distance *from* the mean negative instance does
+    better, that is the model, and ``repels_`` says so.
+
     Parameters
     ----------
     C : how freely the scales of features may differ.
@@ -142,12 +152,24 @@ class DiverseDensity(InstanceClassifier):
         """Each concept's feature scales, in the input's units."""
         return np.array([target.scales for target in self.detectors_]) * self.scaler_.affine[1]
 
+    @property
+    def repels_(self) -> np.ndarray:
+        """For each concept, whether witnesses lie far from its target rather than near."""
+        return np.array([target.repels for target in self.detectors_])
+
     def _check(self) -> None:
         check_positive("C", self.C)
         check_count("n_restarts", self.n_restarts)
 
     def _learn(self, training: Training) -> Target:
-        training = training.mapped(with_squares, 2 * training.width)
+        squared = training.mapped(with_squares, 2 * training.width)
+        near = self._attractor(squared)
+        sample = _without_squares(squared.sample)
+        background = sample.values[~in_positive_bag(sample)].mean(axis=0, dtype=np.float64)
+        far = Target(background, np.ones(training.width), repels=True)
+        return unless_beaten(near, far, sample)
+
+    def _attractor(self, training: Training) -> Target:
         sample = training.sample
         searched = few_bags(sample, _SEARCHED_BAGS, training.seed)
         points = _starts(searched, self.n_restarts, training.seed)
@@ -169,7 +191,7 @@ class DiverseDensity(InstanceClassifier):
 
         def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
             trial = flat.reshape(points.shape)
-            values, gradient = map(np.add, loss(trial), penalty(trial, self.C))
+            values, gradient = add(loss(trial), penalty(trial, self.C))
             better = values < least
             best[better], least[better] = trial[better], values[better]
             return values.sum(), gradient.ravel()
@@ -184,7 +206,7 @@ def _on(block: Block, function: Total, *args: Any) -> Any:
 
 def _starts(sample: Block, count: int, seed: int) -> np.ndarray:
     """Promising targets, each with the even scale at which a typical bag is about as likely as not."""
-    plain = replace(sample, values=np.hsplit(sample.values, 2)[0])
+    plain = _without_squares(sample)
     positive, tried = sample.columns["positive"], max(128, 4 * count)
     rows, _ = try_instances(plain, positive, True, tried, seed)
     targets = np.vstack([best_lead(plain, positive, True, tried, seed)[0], plain.values[rows[: count - 1]]])

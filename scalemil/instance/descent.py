@@ -1,7 +1,6 @@
 """L-BFGS on an objective that is summed over bags."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -12,35 +11,43 @@ Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 def descend(objective: Objective, start: np.ndarray, steps: int, tol: float) -> tuple[np.ndarray, float]:
     """The best point seen, and its value, in about `steps` evaluations or until a step gains under `tol`."""
-    best: list[Any] = [start, np.inf]
+    best, least = start, np.inf
 
     def watched(point: np.ndarray) -> tuple[float, np.ndarray]:
+        nonlocal best, least
         value, gradient = objective(point)
         # At a kink a line search may fail, and the optimiser then forgets the progress that it made.
-        if value < best[1]:
-            best[:] = point.copy(), value
+        if value < least:
+            best, least = point.copy(), value
         return value, gradient
 
     options = {"maxfun": steps, "maxiter": steps, "maxls": 8, "ftol": tol, "gtol": 0}
     minimize(watched, start, jac=True, method="L-BFGS-B", options=options)
-    return best[0], best[1]
+    return best, least
 
 
-def polish(objective: Objective, start: np.ndarray, root: np.ndarray, steps: int, tol: float) -> np.ndarray:
-    """`descend` for dear evaluations, beginning with a Newton step.
+def polish(
+    objective: Objective, starts: np.ndarray, roots: Sequence[np.ndarray], steps: int, tol: float
+) -> np.ndarray:
+    """`descend` for dear evaluations of a sum with a term for each row of `starts`. It begins with Newton.
 
-    The Hessian is about ``root.T @ root``, for an upper triangular `root`; a vector stands for a diagonal.
+    A term's Hessian is about ``root.T @ root``, for an upper triangular root; a vector stands for a diagonal.
     """
 
-    def divide(vector: np.ndarray, trans: str) -> np.ndarray:
-        return vector / root if root.ndim == 1 else solve_triangular(root, vector, trans=trans)
+    def divide(rows: np.ndarray, trans: str) -> np.ndarray:
+        return np.array(
+            [
+                row / root if root.ndim == 1 else solve_triangular(root, row, trans, check_finite=False)
+                for row, root in zip(rows.reshape(starts.shape), roots, strict=True)
+            ]
+        )
 
-    first = objective(start)
+    first = objective(starts)
     # The optimiser's first step has length one.
     length = float(np.linalg.norm(divide(first[1], "T")))
 
     def rescaled(move: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = objective(start + length * divide(move, "N")) if move.any() else first
-        return value, length * divide(gradient, "T")
+        value, gradient = objective(starts + length * divide(move, "N")) if move.any() else first
+        return value, length * divide(gradient, "T").ravel()
 
-    return start + length * divide(descend(rescaled, np.zeros(len(start)), steps, tol)[0], "N")
+    return starts + length * divide(descend(rescaled, np.zeros(starts.size), steps, tol)[0], "N")

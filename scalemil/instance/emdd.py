@@ -7,6 +7,7 @@ import numpy as np
 
 from scalemil.bags.block import Block
 from scalemil.instance.dd import DiverseDensity, Total, chain, distances, likelihood
+from scalemil.instance.samples import in_positive_bag
 from scalemil.kernels.witnesses import column_maxima
 
 _STEPS_A_ROUND = 10
@@ -19,7 +20,7 @@ def witness_loss(block: Block, anchors: np.ndarray, points: np.ndarray) -> tuple
     Finding the first again costs one wider product, and saves keeping anything between passes.
     """
     before, apart = np.vsplit(distances(block.values, np.vstack([anchors, points])), 2)
-    before = np.where(np.repeat(block.columns["positive"], block.sizes), before, apart)
+    before = np.where(in_positive_bag(block), before, apart)
     closeness = np.ascontiguousarray(-before.T, np.float32)
     rows = column_maxima(closeness, np.zeros(len(closeness), np.float32), block.offsets)[1].T
     witnesses = replace(block, offsets=np.arange(len(block) + 1))

@@ -9,10 +9,13 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
 from threadpoolctl import ThreadpoolController
 
+from scalemil.errors import ScalemilError
 from scalemil.instance.pooling import Detector
-from scalemil.kernels.trees import sum_trees
+from scalemil.kernels.trees import link_trees, sum_trees
 
 _QUANTILE_ROWS = 16_384
+_PROBES = 32
+_UNKNOWN_TREES = "MIGBT cannot read the trees of this scikit-learn. Upgrade scalemil, or use MILBoost."
 
 
 @dataclass(frozen=True)
@@ -29,20 +32,22 @@ class Forest(Detector):
         return sum_trees(values, self.roots, self.features, self.thresholds, self.children, self.outputs)
 
     @classmethod
-    def from_booster(cls, booster: HistGradientBoostingClassifier) -> "Forest":
-        """The same log-odds as a fitted two-class booster gives."""
-        # scikit-learn has no public view of these trees.
-        trees = [predictor.nodes for (predictor,) in booster._predictors]
-        sizes, nodes = [len(tree) for tree in trees], np.concatenate(trees)
-        roots = np.cumsum([0, *sizes[:-1]])
-        children = np.column_stack([nodes["left"], nodes["right"]]) + np.repeat(roots, sizes)[:, None]
-        children = np.where(nodes["is_leaf"][:, None], np.arange(len(nodes))[:, None], children)
-        outputs = nodes["value"].copy()
-        outputs[: sizes[0]] += booster._baseline_prediction.item()
-        roots, features, children = (
-            part.astype(np.uint32) for part in (roots, nodes["feature_idx"], children)
-        )
-        return cls(roots, features, nodes["num_threshold"].copy(), children, outputs)
+    def from_booster(cls, booster: HistGradientBoostingClassifier, probes: np.ndarray) -> "Forest":
+        """The same log-odds as a fitted two-class booster gives, which is checked on the rows `probes`."""
+        # scikit-learn has no public view of these trees, so a change there must not pass unnoticed.
+        try:
+            trees = [predictor.nodes for (predictor,) in booster._predictors]
+            sizes, nodes = [len(tree) for tree in trees], np.concatenate(trees)
+            roots, children = link_trees(sizes, nodes["left"], nodes["right"], nodes["is_leaf"] > 0)
+            features = nodes["feature_idx"].astype(np.uint32)
+            forest = cls(roots, features, nodes["num_threshold"].copy(), children, nodes["value"].copy())
+        except (AttributeError, ValueError) as error:
+            raise ScalemilError(_UNKNOWN_TREES) from error
+        baselines = booster.decision_function(probes) - forest.scores(probes.astype(np.float32))
+        if np.ptp(baselines) > 1e-6:
+            raise ScalemilError(_UNKNOWN_TREES)
+        forest.outputs[: sizes[0]] += baselines[0]
+        return forest
 
     @classmethod
     def mean_of(cls, forests: Sequence["Forest"]) -> "Forest":
@@ -79,5 +84,5 @@ def grow_forest(
     """
     booster = HistGradientBoostingClassifier(early_stopping=False, **options)
     with _openmp().limit(limits=1):
-        forest = Forest.from_booster(booster.fit(bins, positive, weights))
+        forest = Forest.from_booster(booster.fit(bins, positive, weights), bins[:_PROBES])
     return replace(forest, thresholds=edges[forest.features, forest.thresholds.astype(np.intp)])

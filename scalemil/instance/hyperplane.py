@@ -1,30 +1,30 @@
-"""Linear detectors, fitted to any loss on the scores of a block's instances.
+"""Linear detectors, and fitting them in memory to any loss on the scores of a block's instances.
 
 The objective is ``penalty · |w|²/2 + Σ loss``. It is not convex, so several starts are tried on the sample,
-and the best is polished on all the bags.
+and the best is a `Draft`, which `polishing` fits to all the bags.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from itertools import pairwise
+from typing import Any, Self
 
 import numpy as np
-from scipy.linalg import cholesky
 
-from scalemil.bags.block import Block
+from scalemil.bags.block import Block, offsets_of
 from scalemil.base.scouting import best_lead, whitener
-from scalemil.instance.descent import descend, polish
-from scalemil.instance.pooling import Detector, top_mean
-from scalemil.instance.training import Training, few_bags
+from scalemil.engine.planning import cut
+from scalemil.instance.descent import descend
+from scalemil.instance.pooling import Detector, bag_scores, logistic_noisy_or, top_mean
+from scalemil.instance.samples import few_bags
 
 #: From scores and their block: the summed loss, the rows on which it depends, and its slope in those.
 Loss = Callable[[np.ndarray, Block], tuple[float, Any, np.ndarray]]
 
 _STEPS, _TOLERANCE = 60, 1e-4
-_PASSES, _PASS_TOLERANCE = 25, 1e-4
-_WIDEST_HESSIAN = 2048
 _SCOUTED_BAGS = 256
+# Scores of several planes are worked on together while they fit the cache.
+_SCORES_AT_ONCE = 2**17
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,79 @@ class Hyperplane(Detector):
     top_k: int = 1
 
     @classmethod
-    def at(cls, point: np.ndarray, top_k: int = 1) -> "Hyperplane":
+    def at(cls, point: np.ndarray, top_k: int = 1) -> Self:
+        """From a point ``[w, b]``."""
         return cls(point[:-1], float(point[-1]), top_k)
+
+    @property
+    def point(self) -> np.ndarray:
+        return np.append(self.coef, self.intercept)
 
     def scores(self, values: np.ndarray) -> np.ndarray:
         return np.add(values @ self.coef.astype(values.dtype), self.intercept, dtype=np.float64)
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A plane that fits the sample, and the objective that it has yet to meet on all the bags."""
+
+    plane: Hyperplane
+    loss: Loss
+    penalty: float
+
+
+def pieces(block: Block, n_planes: int) -> Iterator[tuple[slice, slice, Block]]:
+    """Some bags and some planes at a time, whose scores fit the cache; and a block of those bags."""
+    for first, last in pairwise(cut(block.offsets, max(_SCORES_AT_ONCE // n_planes, 1)).tolist()):
+        bags, offsets = slice(first, last), block.offsets[first : last + 1]
+        piece = Block(block.values[offsets[0] : offsets[-1]], offsets - offsets[0], block.positions[bags])
+        step = max(_SCORES_AT_ONCE // len(piece.values), 1)
+        for plane in range(0, n_planes, step):
+            yield bags, slice(plane, plane + step), piece
+
+
+def plane_scores(values: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """A row of scores for each row ``[w, b]`` of `points`."""
+    scores = (points[:, :-1].astype(values.dtype) @ values.T).astype(np.float64)
+    scores += points[:, -1:]
+    return scores
+
+
+def copied_offsets(block: Block, count: int) -> np.ndarray:
+    """The offsets of `count` copies of the bags, end to end: those of `plane_scores`, flattened."""
+    return offsets_of(np.tile(block.sizes, count))
+
+
+def _points(detectors: Sequence[Detector]) -> np.ndarray | None:
+    """``[w, b]`` for each, if they are several planes that pool alike, and so can share their work."""
+    planes = [each for each in detectors if isinstance(each, Hyperplane)]
+    alike = len(planes) == len(detectors) > 1 and len({(type(each), each.top_k) for each in planes}) == 1
+    return np.array([plane.point for plane in planes]) if alike else None
+
+
+def all_scores(values: np.ndarray, detectors: Sequence[Detector]) -> np.ndarray:
+    """The scores of instances, with a column for each detector."""
+    if (points := _points(detectors)) is None:
+        return np.column_stack([detector.scores(values) for detector in detectors])
+    return plane_scores(values, points).T
+
+
+def all_bag_scores(block: Block, detectors: Sequence[Detector]) -> np.ndarray:
+    """The scores of bags, with a column for each detector."""
+    if (points := _points(detectors)) is None:
+        return np.column_stack([bag_scores(block, detector) for detector in detectors])
+    pooled = np.empty((len(points), len(block)))
+    for bags, planes, piece in pieces(block, len(points)):
+        scores = plane_scores(piece.values, points[planes])
+        flat = detectors[0].pool(scores.ravel(), copied_offsets(piece, len(scores)))
+        pooled[planes, bags] = flat.reshape(len(scores), -1)
+    return pooled.T
+
+
+def soft_loss(scores: np.ndarray, block: Block) -> tuple[float, Any, np.ndarray]:
+    """The noisy-or `Loss`, in which every instance of a positive bag is a witness by degrees."""
+    loss, slopes = logistic_noisy_or(scores, block)
+    return loss, slice(None), slopes
 
 
 def penalty_for(sample: Block, C: float) -> float:
@@ -49,29 +117,31 @@ def penalty_for(sample: Block, C: float) -> float:
 def loss_and_gradient(block: Block, point: np.ndarray, loss: Loss) -> tuple[float, np.ndarray]:
     value, rows, slopes = loss(Hyperplane.at(point).scores(block.values), block)
     gradient = np.empty(len(point))
-    gradient[:-1], gradient[-1] = slopes.astype(block.values.dtype) @ block.values[rows], slopes.sum()
+    gradient[:-1] = slopes.astype(block.values.dtype) @ block.values[rows]
+    gradient[-1] = slopes.sum()
     return value, gradient
 
 
 def penalised(
-    total: Callable[..., Any], loss: Loss, penalty: float, point: np.ndarray
+    value: float, gradient: np.ndarray, point: np.ndarray, penalty: Any
 ) -> tuple[float, np.ndarray]:
-    value, gradient = total(point, loss)
-    gradient[:-1] += penalty * point[:-1]
-    return value + penalty * (point[:-1] @ point[:-1]) / 2, gradient
+    """A loss and its gradient with the penalty added. Several points take a column of penalties."""
+    pull = penalty * point
+    pull[..., -1] = 0
+    return value + np.vdot(pull, point) / 2, gradient + pull
 
 
 def fit_block(
     block: Block, loss: Loss, penalty: float, starts: Sequence[np.ndarray]
 ) -> tuple[np.ndarray, float]:
     """The best point ``[w, b]`` that is reached from any of `starts`, and its objective."""
-    objective = partial(penalised, partial(loss_and_gradient, block), loss, penalty)
     # The intercept has no penalty, and so far less curvature than the weights.
     weight = block.columns["weight"].sum()
     units = np.append(np.full(block.values.shape[1], 1 / np.sqrt(penalty + weight)), 1 / np.sqrt(weight))
 
-    def rescaled(point: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = objective(point * units)
+    def rescaled(scaled: np.ndarray) -> tuple[float, np.ndarray]:
+        point = scaled * units
+        value, gradient = penalised(*loss_and_gradient(block, point, loss), point, penalty)
         return value, gradient * units
 
     ends = [descend(rescaled, start / units, _STEPS, _TOLERANCE) for start in starts]
@@ -79,41 +149,24 @@ def fit_block(
     return point * units, value
 
 
-def fit_all(training: Training, loss: Loss, penalty: float, point: np.ndarray) -> np.ndarray:
-    """From a `point` that fits the sample, one that fits all the bags."""
-    if training.complete:
-        return point
-    sample = training.sample
-    _, rows, slopes = loss(Hyperplane.at(point).scores(sample.values), sample)
-    # For losses like these, an instance's pull is a fair guess at its curvature.
-    bends = 2 * np.abs(slopes) * training.total_weight / sample.columns["weight"].sum()
-    rooted = np.column_stack([sample.values[rows], np.ones(len(bends), np.float32)])
-    rooted *= np.sqrt(bends, dtype=np.float32)[:, None]
-    diagonal = np.einsum("ij,ij->j", rooted, rooted).astype(np.float64)
-    if len(point) <= _WIDEST_HESSIAN:
-        root = cholesky(rooted.T @ rooted + np.diag(penalty + 1e-3 * diagonal))
-    else:
-        root = np.sqrt(penalty + diagonal)
-    del rooted
-    objective = partial(penalised, partial(training.reduce, loss_and_gradient), loss, penalty)
-    return polish(objective, point, root, _PASSES, _PASS_TOLERANCE)
-
-
-def starting_directions(training: Training) -> list[np.ndarray]:
-    """One from the bags' means, which suits common witnesses, and one from a search for rare ones."""
-    sample = training.sample
+def between_means(sample: Block) -> np.ndarray:
+    """The direction from the negative bags' means to the positive bags', which suits common witnesses."""
     positive, weights = sample.columns["positive"], sample.columns["weight"]
     shares = np.repeat(np.where(positive, weights, -weights) / sample.sizes, sample.sizes)
-    between_means = shares.astype(np.float32) @ sample.values
-    sample = few_bags(sample, _SCOUTED_BAGS, training.seed)
+    return shares.astype(np.float32) @ sample.values
+
+
+def scouted(sample: Block, seed: int) -> np.ndarray:
+    """A direction from a search for rare witnesses."""
+    sample = few_bags(sample, _SCOUTED_BAGS, seed)
     whiten = whitener(sample.values)
     white = sample if whiten is None else replace(sample, values=sample.values @ whiten)
     count = int(np.clip(8 * np.median(sample.sizes), 32, 256))
-    lead, _ = best_lead(white, sample.columns["positive"], False, count, training.seed)
-    return [between_means, lead if whiten is None else whiten @ lead]
+    lead, _ = best_lead(white, sample.columns["positive"], False, count, seed)
+    return lead if whiten is None else whiten @ lead
 
 
-def placed(direction: np.ndarray, sample: Block, top_k: int) -> np.ndarray:
+def placed(direction: np.ndarray, sample: Block, top_k: int = 1) -> np.ndarray:
     """The point ``[w, b]`` along `direction` whose bag scores best fit labels of ±1."""
     pooled = top_mean(Hyperplane(direction, 0.0).scores(sample.values), sample.offsets, top_k)[0]
     weights, signs = sample.columns["weight"], 2.0 * sample.columns["positive"] - 1
@@ -121,3 +174,8 @@ def placed(direction: np.ndarray, sample: Block, top_k: int) -> np.ndarray:
     spread = np.sqrt(np.average((pooled - centre) ** 2, weights=weights)) or 1.0
     slope = max(np.average((pooled - centre) * signs, weights=weights) / spread, 0.1) / spread
     return slope * np.append(direction, -centre)
+
+
+def soft_starts(sample: Block, seed: int) -> list[np.ndarray]:
+    """For a noisy-or loss. Log-odds run about twice as far as margins."""
+    return [2 * placed(direction, sample) for direction in (between_means(sample), scouted(sample, seed))]

@@ -10,7 +10,7 @@ from scalemil.bags.collection import Bags
 from scalemil.base.scaling import affordable_sample
 from scalemil.engine.sampling import take_instances
 from scalemil.errors import InputError
-from scalemil.instance.training import singletons
+from scalemil.instance.samples import singletons
 
 # Of witnesses, and of other instances.
 _MOST_INSTANCES = 16_384

@@ -1,5 +1,6 @@
 """MI-GBT: multiple-instance learning with gradient-boosted trees."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,8 @@ from scalemil.engine import budget, executor
 from scalemil.instance.classifier import InstanceClassifier
 from scalemil.instance.forest import Forest, grow_forest, quantile_edges
 from scalemil.instance.pooling import bag_scores, softplus
-from scalemil.instance.training import Training, select
+from scalemil.instance.samples import in_positive_bag, select
+from scalemil.instance.training import Training
 from scalemil.kernels.trees import bin_columns
 
 _THRESHOLDS = 63
@@ -99,19 +101,12 @@ class MIGBT(InstanceClassifier):
         items: list[Any] = [None] * len(bags)
         for scored in self.stream_instance_scores(bags, label):
             # Scores for the negative class of two are those of the positive class, negated.
-            signs = (
-                np.where(scored.columns["class"] == self.positive_, 1, -1)
-                if self.positive_ is not None
-                else 1
-            )
+            flipped = self.positive_ is not None and scored.columns["class"] != self.positive_
             outputs = scored.columns["output"]
-            slopes, offsets = (
-                np.repeat(part, scored.sizes)
-                for part in (self.slopes_[outputs], signs * self.offsets_[outputs])
-            )
-            chances = within_bags(
-                np.tanh((scored.values - offsets) / slopes / 2), scored.offsets, self.sharpness
-            )
+            slopes = np.repeat(self.slopes_[outputs], scored.sizes)
+            offsets = np.repeat(np.where(flipped, -1, 1) * self.offsets_[outputs], scored.sizes)
+            predictions = np.tanh((scored.values - offsets) / slopes / 2)
+            chances = within_bags(predictions, scored.offsets, self.sharpness)
             for position, item in zip(scored.positions, replace(scored, values=chances), strict=True):
                 items[position] = item
         return items
@@ -124,7 +119,11 @@ class MIGBT(InstanceClassifier):
         check_positive("sharpness", self.sharpness)
         check_positive("learning_rate", self.learning_rate)
 
-    def _learn_and_score(self, training: Training) -> tuple[Forest, np.ndarray]:
+    def _learn_and_score(self, concepts: Sequence[Training]) -> Iterator[tuple[Forest, np.ndarray]]:
+        # A copy's sample is freed with it.
+        return (self._iterate(replace(concept)) for concept in concepts)
+
+    def _iterate(self, training: Training) -> tuple[Forest, np.ndarray]:
         random, sample = np.random.default_rng([training.seed, 3]), training.sample
         usual = min(1 + np.log2(np.median(training.bags.sizes)), _MOST_ROUNDS)
         rounds = int(usual if self.n_rounds == "auto" else self.n_rounds)
@@ -138,19 +137,22 @@ class MIGBT(InstanceClassifier):
                 break
             if training.is_thinned:
                 sample = training.refocused(Forest.mean_of(forests))
-            positive = sample.columns["positive"]
-            bags = select(sample, positive)
+            bags = select(sample, sample.columns["positive"])
             predictions = np.mean([np.tanh(forest.scores(bags.values) / 2) for forest in forests], axis=0)
             chances = within_bags(predictions, bags.offsets, self.sharpness)
-            counts[np.repeat(positive, sample.sizes)] = resampled(chances, bags, random)
-        return Forest.mean_of(forests), training.gather(_held_out_scores, forests, folds)
+            counts[in_positive_bag(sample)] = resampled(chances, bags, random)
+        judged = training.judged
+        blocks = training.read(
+            training.bags[judged], {"fold": folds[judged]}, per_instance=4 * training.width
+        )
+        return Forest.mean_of(forests), blocks.gather(_held_out_scores, forests, title="Calibrating")
 
     def _grow(self, sample: Block, counts: np.ndarray, folds: np.ndarray, seed: int) -> list[Forest]:
         """A model without each fold of the bags."""
         usual = np.clip(len(sample.values) ** 0.5 / 2, 10, 40)
         n_trees = int(usual if self.n_estimators == "auto" else self.n_estimators)
         weights = counts * np.repeat(sample.columns["weight"] / sample.sizes, sample.sizes)
-        positive = np.repeat(sample.columns["positive"], sample.sizes)
+        positive = in_positive_bag(sample)
         weights[~positive] *= _NEGATIVE_WEIGHT
         weights /= weights.mean()
 
@@ -176,8 +178,8 @@ class MIGBT(InstanceClassifier):
         return executor.run(grow, range(self.n_models), task_bytes=6 * sample.values.nbytes, local=True)
 
 
-def _held_out_scores(block: Block, forests: list[Forest], folds: np.ndarray) -> np.ndarray:
-    scores, folds = np.empty(len(block)), folds[block.positions]
+def _held_out_scores(block: Block, forests: list[Forest]) -> np.ndarray:
+    scores, folds = np.empty(len(block)), block.columns["fold"]
     for fold in np.unique(folds):
         scores[folds == fold] = bag_scores(select(block, folds == fold), forests[fold])
     return scores

@@ -9,7 +9,8 @@ from scalemil.bags.block import Block
 from scalemil.base.parameters import check_count, check_positive
 from scalemil.instance.classifier import InstanceClassifier
 from scalemil.instance.forest import quantile_edges
-from scalemil.instance.hyperplane import Hyperplane, fit_all
+from scalemil.instance.hyperplane import Draft, Hyperplane, soft_loss
+from scalemil.instance.polishing import polish_alone
 from scalemil.instance.pooling import Detector, logistic_noisy_or
 from scalemil.instance.training import Training
 from scalemil.kernels.trees import best_stump, bin_columns
@@ -37,11 +38,6 @@ class Stumps(Detector):
     @property
     def bytes_per_instance(self) -> int:
         return 9 * len(self.features)
-
-
-def boosting_loss(scores: np.ndarray, block: Block) -> tuple[float, Any, np.ndarray]:
-    loss, slopes = logistic_noisy_or(scores, block)
-    return loss, slice(None), slopes
 
 
 class MILBoost(InstanceClassifier):
@@ -97,8 +93,8 @@ class MILBoost(InstanceClassifier):
         if training.is_thinned:
             stumps = self._boost(training.refocused(stumps))
         voting = training.mapped(stumps.votes, len(stumps.features))
-        point = fit_all(voting, boosting_loss, _RIDGE, np.append(stumps.coef, stumps.intercept))
-        return replace(stumps, coef=point[:-1], intercept=float(point[-1]))
+        plane = polish_alone(voting, Draft(Hyperplane(stumps.coef, stumps.intercept), soft_loss, _RIDGE))
+        return replace(stumps, coef=plane.coef, intercept=plane.intercept)
 
     def _boost(self, sample: Block) -> Stumps:
         edges = quantile_edges(sample.values, _THRESHOLDS)

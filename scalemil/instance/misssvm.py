@@ -13,12 +13,12 @@ from scalemil.base.class_shares import shifted_shares
 from scalemil.base.parameters import check_positive
 from scalemil.base.predictor import only_labelled
 from scalemil.base.targets import Supervision
-from scalemil.engine.planning import plan_blocks
 from scalemil.errors import InputError
-from scalemil.instance.hyperplane import Hyperplane, fit_all, fit_block, penalty_for
+from scalemil.instance.hyperplane import Draft, Hyperplane, fit_block, penalty_for
 from scalemil.instance.misvm import MISVM, bag_margin_loss, instance_margin_loss
-from scalemil.instance.pooling import bag_scores
-from scalemil.instance.training import Training, transformed
+from scalemil.instance.polishing import polish_alone
+from scalemil.instance.pooling import Detector, bag_scores
+from scalemil.instance.training import Training, shuffled
 
 # Unlabelled bags gain their weight by stages, so that early guesses can still be undone.
 _STAGES = (0.1, 0.3, 1.0)
@@ -64,6 +64,7 @@ class MissSVM(MISVM):
     """
 
     variant = "MI"
+    _drafts = False
     _takes_unlabelled = True
     _unlabelled: Bags | None = None
 
@@ -114,18 +115,24 @@ class MissSVM(MISVM):
         finally:
             del self._unlabelled
 
-    def _learn_plane(self, training: Training) -> Hyperplane:
-        plane = super()._learn_plane(training)
+    def _learn(self, training: Training) -> Detector | Draft:
+        return self._finish(training) if self._is_linear else super()._learn(training)
+
+    def _finish(self, training: Training) -> Hyperplane:
+        plane = super()._finish(training)
         if self._unlabelled is None:
             return self._refit(training, plane)
+        # The problems that follow have other samples, which are not on the shelf.
+        training = replace(training, shelf=None)
         n_labelled, n_unlabelled = len(training.bags), len(self._unlabelled)
         bags = Bags(training.bags.source, np.append(training.bags.index, self._unlabelled.index))
         n_positive = round(n_unlabelled * self._positive_share(training, self._unlabelled))
+        order = shuffled(len(bags), training.seed)
         for stage in _STAGES:
             weight = stage * self.unlabelled_weight * training.weights.mean()
             weights = np.append(training.weights, np.full(n_unlabelled, weight))
             positive = np.append(training.positive, np.zeros(n_unlabelled, bool))
-            everything = replace(training, bags=bags, positive=positive.copy(), weights=weights)
+            everything = replace(training, bags=bags, positive=positive.copy(), weights=weights, order=order)
             scores = everything.gather(bag_scores, plane)[n_labelled:]
             positive[n_labelled + np.argsort(-scores, kind="stable")[:n_positive]] = True
             plane = self._refit(replace(everything, positive=positive), plane)
@@ -133,22 +140,18 @@ class MissSVM(MISVM):
 
     def _positive_share(self, training: Training, unlabelled: Bags) -> float:
         pool = unlabelled[:: -(-len(unlabelled) // _POOL_BAGS)]
-        blocks = plan_blocks(pool, per_instance=8 * (pool.n_features + training.width))
-        blocks = blocks.map(transformed, training.transforms)
+        blocks = training.read(pool)
 
         def score(held: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            plane = MISVM._learn_plane(self, training.without(held))
+            plane = MISVM._finish(self, training.without(held))
             return training.gather(bag_scores, plane)[held, None], blocks.gather(bag_scores, plane)[:, None]
 
         shares = shifted_shares(training.positive.astype(np.int64), len(pool), score, training.seed)
         return float(training.positive.mean() if shares is None else shares[1])
 
     def _refit(self, training: Training, plane: Hyperplane) -> Hyperplane:
-        loss, penalty = (
-            partial(semi_supervised_loss, top_k=plane.top_k),
-            penalty_for(training.sample, float(self.C)),
-        )
-        point = np.append(plane.coef, plane.intercept)
+        loss = partial(semi_supervised_loss, top_k=plane.top_k)
+        penalty = penalty_for(training.sample, float(self.C))
         if not training.is_thinned:
-            point, _ = fit_block(training.sample, loss, penalty, [point])
-        return Hyperplane.at(fit_all(training, loss, penalty, point), plane.top_k)
+            plane = Hyperplane.at(fit_block(training.sample, loss, penalty, [plane.point])[0], plane.top_k)
+        return polish_alone(training, Draft(plane, loss, penalty))

@@ -8,15 +8,17 @@ import numpy as np
 from scalemil.bags.block import Block
 from scalemil.base.parameters import check_choice, check_count, check_positive
 from scalemil.instance.hyperplane import (
+    Draft,
     Hyperplane,
-    fit_all,
+    between_means,
     fit_block,
     penalty_for,
     placed,
-    starting_directions,
+    scouted,
 )
 from scalemil.instance.linear import LinearInstanceClassifier
 from scalemil.instance.nystroem import KernelFeatures
+from scalemil.instance.polishing import polish_alone
 from scalemil.instance.pooling import Detector, top_mean
 from scalemil.instance.training import Training
 from scalemil.linear.losses import squared_hinge
@@ -61,7 +63,8 @@ class MISVM(LinearInstanceClassifier):
 
     Unlike the paper (Andrews et al., 2002) it squares the hinge, chooses witnesses anew at every step of
     L-BFGS, and also starts MI-SVM from a search for rare witnesses. Starts run on a sample of at most 64 MB.
-    Larger data then takes up to about 25 passes, in flat memory. Prediction is one pass.
+    Larger data then takes up to about 25 passes in flat memory, which the classes and folds of a linear model
+    share. Prediction is one pass.
 
     Parameters
     ----------
@@ -123,37 +126,54 @@ class MISVM(LinearInstanceClassifier):
     def _is_linear(self) -> bool:
         return self.kernel == "linear" or (self.kernel == "auto" and self.variant == "MI")
 
-    def _learn(self, training: Training) -> Detector:
+    @property
+    def _drafts(self) -> bool:
+        return self._is_linear
+
+    def _learn(self, training: Training) -> Detector | Draft:
         if self._is_linear:
-            return self._learn_plane(training)
+            return self._draft(training)
         sample = training.sample
-        scores = Hyperplane(starting_directions(training)[1], 0.0).scores(sample.values)
+        scores = Hyperplane(scouted(sample, training.seed), 0.0).scores(sample.values)
         suspects = top_mean(scores, sample.offsets, 1)[1][sample.columns["positive"]]
         gamma = self.gamma or 1 / penalty_for(sample, 1)
         features = KernelFeatures.fit(sample, suspects, self.n_landmarks, gamma, training.seed)
-        return features.expansion(self._learn_plane(training.mapped(features, len(features.landmarks))))
+        mapped = training.mapped(features, len(features.landmarks))
+        return features.expansion(self._finish(mapped))
 
-    def _learn_plane(self, training: Training) -> Hyperplane:
-        sample = training.sample
+    def _finish(self, training: Training) -> Hyperplane:
+        """A plane that fits all the bags, in passes of its own."""
+        return polish_alone(training, self._draft(training))
+
+    def _draft(self, training: Training) -> Draft:
         usual = 1 if self._is_linear and self.variant == "MI" else _LARGER_C
-        penalty = penalty_for(sample, usual if self.C == "auto" else float(self.C))
-        choices = [1 if self.top_k == "auto" else int(self.top_k)]
+        penalty = penalty_for(training.sample, usual if self.C == "auto" else float(self.C))
+        top_k = 1 if self.top_k == "auto" else int(self.top_k)
         if self.variant == "mi":
-            inherited = partial(instance_margin_loss, top_k=None)
-            start, _ = fit_block(sample, inherited, penalty, [np.zeros(training.width + 1)])
-            loss = partial(instance_margin_loss, top_k=choices[0])
-            point, _ = fit_block(sample, loss, penalty, [start])
-            return Hyperplane.at(fit_all(training, loss, penalty, point), choices[0])
-
+            return _draft_for_instances(training.sample, penalty, top_k)
         share = round(_WITNESS_SHARE * np.median(training.bags.sizes))
-        choices += [share] if self.top_k == "auto" and share > 1 else []
-        thinning = sample.sizes[: len(training.sampled)].sum() / training.bags.sizes[training.sampled].sum()
-        directions, ends = starting_directions(training), {}
-        for top_k in choices:
-            fewer = max(1, round(top_k * thinning))
-            starts = [placed(direction, sample, fewer) for direction in directions]
-            ends[top_k] = fit_block(sample, partial(bag_margin_loss, top_k=fewer), penalty, starts)
-        top_k = min(choices[::-1], key=lambda choice: ends[choice][1])
-        return Hyperplane.at(
-            fit_all(training, partial(bag_margin_loss, top_k=top_k), penalty, ends[top_k][0]), top_k
+        return _draft_for_bags(
+            training, penalty, [share, 1] if self.top_k == "auto" and share > 1 else [top_k]
         )
+
+
+def _draft_for_instances(sample: Block, penalty: float, top_k: int) -> Draft:
+    inherited, loss = (partial(instance_margin_loss, top_k=count) for count in (None, top_k))
+    start, _ = fit_block(sample, inherited, penalty, [np.zeros(sample.values.shape[1] + 1)])
+    return Draft(Hyperplane.at(fit_block(sample, loss, penalty, [start])[0], top_k), loss, penalty)
+
+
+def _draft_for_bags(training: Training, penalty: float, choices: list[int]) -> Draft:
+    """The best fit for any of the `choices` of top_k."""
+    sample = training.sample
+    thinning = sample.sizes[: len(training.sampled)].sum() / training.bags.sizes[training.sampled].sum()
+    directions = between_means(sample), scouted(sample, training.seed)
+    points, values = {}, {}
+    for top_k in choices:
+        fewer = max(1, round(top_k * thinning))
+        starts = [placed(direction, sample, fewer) for direction in directions]
+        points[top_k], values[top_k] = fit_block(
+            sample, partial(bag_margin_loss, top_k=fewer), penalty, starts
+        )
+    top_k = min(choices, key=values.__getitem__)
+    return Draft(Hyperplane.at(points[top_k], top_k), partial(bag_margin_loss, top_k=top_k), penalty)

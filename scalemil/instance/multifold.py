@@ -7,15 +7,16 @@ import numpy as np
 
 from scalemil.bags.block import Block, offsets_of
 from scalemil.base.parameters import check_count, check_positive
-from scalemil.base.scouting import separation
 from scalemil.engine.sampling import keyed_uniform
-from scalemil.instance import training as limits
-from scalemil.instance.hyperplane import Hyperplane, fit_block, penalty_for, placed, starting_directions
+from scalemil.instance.hyperplane import Hyperplane, fit_block, penalty_for, placed, soft_loss, soft_starts
 from scalemil.instance.linear import LinearInstanceClassifier
 from scalemil.instance.misvm import bag_margin_loss
-from scalemil.instance.pooling import bag_scores
-from scalemil.instance.training import Training, balanced, join, select, singletons
+from scalemil.instance.samples import balanced, in_positive_bag, join, select, singletons
+from scalemil.instance.training import SAMPLE_VALUES, Training
 from scalemil.kernels.witnesses import top_rows
+
+# As in RMI-SVM: log-odds need more room than margins.
+_SOFT_C = 16
 
 
 def _fold_scores(block: Block, points: np.ndarray, seed: int) -> np.ndarray:
@@ -35,7 +36,7 @@ def _mine(
     """Each drawn bag's best instance: by its fold's detector if positive, and by the `final` one if not."""
     positive, weights = block.columns["positive"], block.columns["weight"]
     hardness = Hyperplane.at(final).scores(block.values)
-    scores = np.where(np.repeat(positive, block.sizes), _fold_scores(block, points, fold_seed), hardness)
+    scores = np.where(in_positive_bag(block), _fold_scores(block, points, fold_seed), hardness)
     rows = top_rows(scores, block.offsets, 1)[0]
     drawn = keyed_uniform(block.positions, seed) < rates[positive.astype(np.intp)]
     return [singletons(block.values[rows[drawn]], block.positions[drawn], positive[drawn], weights[drawn])]
@@ -61,9 +62,10 @@ class MultiFoldMIL(LinearInstanceClassifier):
     each round trains a linear SVM without each fold of the positive bags to choose that fold's witnesses,
     trains one on all of them, and adds each negative bag's hardest instance to the negatives.
 
-    Unlike the paper (Cinbis et al., 2016), which starts from whole images, it starts from the better of
-    `MISVM`'s two starting directions, and a round's folds are all trained before any is relocalised. A round
-    is one pass. At most 64 MB of witnesses and negatives are held, from a share of the bags if need be.
+    The rounds seldom recover from a bad first choice of witnesses. The paper (Cinbis et al., 2016) starts
+    from whole images; bags have no such instance, so the start here is a noisy-or fit, which commits to none.
+    A round's folds are all trained before any is relocalised. A round is one pass. At most 64 MB of witnesses
+    and negatives are held, from a share of the bags if need be.
 
     Parameters
     ----------
@@ -109,12 +111,11 @@ class MultiFoldMIL(LinearInstanceClassifier):
     def _learn(self, training: Training) -> Hyperplane:
         sample = training.sample
         fit = partial(fit_block, loss=bag_margin_loss, penalty=penalty_for(sample, self.C))
-        planes = [Hyperplane(direction, 0.0) for direction in starting_directions(training)]
-        merits = separation(
-            np.column_stack([bag_scores(sample, plane) for plane in planes]), sample.columns["positive"]
+        soft, _ = fit_block(
+            sample, soft_loss, penalty_for(sample, _SOFT_C), soft_starts(sample, training.seed)
         )
-        point = placed(planes[merits.argmax()].coef, sample, 1)
-        room = max(64, limits.SAMPLE_VALUES // (training.width * (self.n_rounds + 2)))
+        point = placed(soft[:-1], sample)
+        room = max(64, SAMPLE_VALUES // (training.width * (self.n_rounds + 2)))
         rates = room / np.bincount(training.positive)
         points, rounds = np.tile(point, (self.n_folds, 1)), []
         for done in range(self.n_rounds + 1):

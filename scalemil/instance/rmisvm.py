@@ -9,17 +9,17 @@ from scipy.special import logit
 from scalemil.bags.block import Block
 from scalemil.base.parameters import check_positive
 from scalemil.errors import InputError
-from scalemil.instance.hyperplane import (
-    Hyperplane,
-    fit_all,
-    fit_block,
-    penalty_for,
-    placed,
-    starting_directions,
-)
+from scalemil.instance.hyperplane import Draft, Hyperplane, fit_block, penalty_for, soft_starts
 from scalemil.instance.linear import LinearInstanceClassifier
-from scalemil.instance.pooling import logistic_noisy_or
+from scalemil.instance.pooling import logistic_noisy_or, noisy_or
 from scalemil.instance.training import Training
+
+
+class NoisyOrPlane(Hyperplane):
+    """Its scores are log-odds, and a bag's are those of having any witness."""
+
+    def pool(self, scores: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        return noisy_or(scores, offsets)
 
 
 def relaxed_loss(
@@ -40,8 +40,8 @@ class RMISVM(LinearInstanceClassifier):
     of an instance, the bag loss is the negative log-likelihood, and the instance loss is
     ``max(0, margin - sign(p - p0) · (w·x + b))``.
 
-    Unlike the paper (Wang et al., 2015) it has an intercept, uses L-BFGS from two starts in place of
-    stochastic descent, and scores a new bag by its best instance. Passes and memory are those of `MISVM`.
+    Unlike the paper (Wang et al., 2015) it has an intercept, and uses L-BFGS from two starts in place of
+    stochastic descent. Passes and memory are those of `MISVM`.
 
     Parameters
     ----------
@@ -57,6 +57,8 @@ class RMISVM(LinearInstanceClassifier):
     >>> RMISVM().fit(bags[:500]).score(bags[500:]) > 0.8
     True
     """
+
+    _drafts = True
 
     def __init__(
         self,
@@ -87,11 +89,9 @@ class RMISVM(LinearInstanceClassifier):
         if self.p0 >= 1:
             raise InputError(f"p0 must be a probability between 0 and 1, not {self.p0!r}.")
 
-    def _learn(self, training: Training) -> Hyperplane:
+    def _learn(self, training: Training) -> Draft:
         sample = training.sample
         penalty = penalty_for(sample, self.C)
         loss = partial(relaxed_loss, beta=self.beta, margin=self.margin, cut=logit(self.p0))
-        # Log-odds run about twice as far as margins.
-        starts = [2 * placed(direction, sample, 1) for direction in starting_directions(training)]
-        point, _ = fit_block(sample, loss, penalty, starts)
-        return Hyperplane.at(fit_all(training, loss, penalty, point))
+        point, _ = fit_block(sample, loss, penalty, soft_starts(sample, training.seed))
+        return Draft(NoisyOrPlane.at(point), loss, penalty)

@@ -5,83 +5,50 @@ over all the bags, and none if the sample is all of them. The sample's size is f
 depend on the budget.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 
-from scalemil.bags.block import Block, expand_ranges, offsets_of
+from scalemil.bags.block import Block
 from scalemil.bags.collection import Bags
 from scalemil.base.scouting import capped, thinned
 from scalemil.engine import budget
 from scalemil.engine.blocks import Blocks, add
 from scalemil.engine.planning import plan_blocks
 from scalemil.instance.pooling import Detector
+from scalemil.instance.samples import balanced, favourites, join, select, transformed
 
 R = TypeVar("R")
 
 SAMPLE_VALUES = 2**24
 # Of each class. Bags are thinned rather than fall below the fewest.
 FEWEST_BAGS, MOST_BAGS = 100, 2048
+# Beyond this many concepts their samples shrink.
+_FULL_EFFORTS, _LEAST_EFFORT = 8, 0.25
+# A bag this large, and this many times the median, would cost more at every step than it tells.
+_GIANT_SIZE, _GIANT_RATIO = 4096, 8
+# Bags that suffice to place a threshold, and to tell which class is background.
+JUDGED_BAGS = 32_768
 # What a learner allocates for an instance, beside its features, counted in float32 values.
 _OVERHEAD = 16
 
 
-def select(block: Block, bags: np.ndarray) -> Block:
-    """Some of a block's bags, by mask or number."""
-    sizes = block.sizes[bags]
-    values = block.values[expand_ranges(block.offsets[:-1][bags], sizes)]
-    columns = {name: column[bags] for name, column in block.columns.items()}
-    return Block(values, offsets_of(sizes), block.positions[bags], columns)
+def shuffled(n_bags: int, seed: int) -> np.ndarray:
+    return np.random.default_rng([seed, 1]).permutation(n_bags)
 
 
-def join(blocks: Sequence[Block]) -> Block:
-    return Block(
-        np.concatenate([block.values for block in blocks]),
-        offsets_of(np.concatenate([block.sizes for block in blocks])),
-        np.concatenate([block.positions for block in blocks]),
-        {name: np.concatenate([block.columns[name] for block in blocks]) for name in blocks[0].columns},
-    )
+@dataclass(frozen=True)
+class Shelf:
+    """Copies in memory of the bags that stand at the rising `index` in some source."""
 
+    index: np.ndarray
+    copies: Bags
 
-def singletons(values: np.ndarray, positions: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> Block:
-    """Each instance as a bag of its own."""
-    return Block(values, np.arange(len(values) + 1), positions, {"positive": positive, "weight": weights})
-
-
-def balanced(positive: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Weights that give both classes the same total: the harmonic mean of their totals."""
-    totals = np.bincount(positive, weights, minlength=2)
-    return weights * (2 * totals[::-1] / totals.sum())[positive.astype(np.intp)]
-
-
-def transformed(block: Block, transforms: Sequence[Callable[[np.ndarray], np.ndarray]]) -> Block:
-    values = block.values
-    for transform in transforms:
-        values = transform(values)
-    return replace(block, values=values)
-
-
-def _favourites(block: Block, detector: Detector, count: int) -> Block:
-    """`count` instances of each bag: the best half by score, and evenly spaced ones from the rest."""
-    counts = np.minimum(block.sizes, count)
-    ranked = np.lexsort((-detector.scores(block.values), block.owners))
-    places, size, half = expand_ranges(0 * counts, counts), np.repeat(block.sizes, counts), (count + 1) // 2
-    spaced = half + (places - half) * (size - half) // max(count - half, 1)
-    ranks = np.where((places < half) | (size <= count), places, spaced)
-    rows = ranked[np.repeat(block.offsets[:-1], counts) + ranks]
-    return Block(block.values[rows], offsets_of(counts), block.positions)
-
-
-def few_bags(sample: Block, each: int, seed: int) -> Block:
-    """At most `each` bags of either class."""
-    positive = sample.columns["positive"]
-    if np.bincount(positive).max() <= each:
-        return sample
-    order = np.random.default_rng(seed).permutation(len(sample))
-    return select(sample, np.concatenate([order[positive[order] == side][:each] for side in (False, True)]))
+    def __getitem__(self, bags: Bags) -> Bags:
+        return self.copies[self.index.searchsorted(bags.index)]
 
 
 @dataclass(frozen=True)
@@ -98,17 +65,28 @@ class Training:
     transforms: tuple[Callable[[np.ndarray], np.ndarray], ...]
     width: int
     seed: int
+    #: The order in which bags join a sample. Concepts and folds share it, so their samples overlap.
+    order: np.ndarray
     #: Instances with labels of their own, untransformed, as bags of one; positions name their real bags.
     known: Block | None = None
+    n_concepts: int = 1
+    #: Holds the sample's bags, if they have been read already.
+    shelf: Shelf | None = None
 
     def without(self, left_out: np.ndarray) -> "Training":
         """The same problem less the bags of a mask."""
-        kept, known = ~left_out, None
+        kept = ~left_out
+        numbers, known = np.cumsum(kept) - 1, None
         if self.known is not None and kept[self.known.positions].any():
             known = select(self.known, kept[self.known.positions])
-            known = replace(known, positions=(np.cumsum(kept) - 1)[known.positions])
+            known = replace(known, positions=numbers[known.positions])
         return replace(
-            self, bags=self.bags[kept], positive=self.positive[kept], weights=self.weights[kept], known=known
+            self,
+            bags=self.bags[kept],
+            positive=self.positive[kept],
+            weights=self.weights[kept],
+            order=numbers[self.order[kept[self.order]]],
+            known=known,
         )
 
     def mapped(self, transform: Callable[[np.ndarray], np.ndarray], width: int) -> "Training":
@@ -117,7 +95,7 @@ class Training:
     def folds(self, count: int, draw: int = 0) -> np.ndarray:
         """A fold for each bag, stratified, and evenly so within the sample. Each `draw` gives other folds."""
         random, folds = np.random.default_rng([self.seed, 4, draw]), np.empty(len(self.bags), np.int32)
-        for side in self._shuffled_sides:
+        for side in self._sides():
             turns = np.tile(np.arange(count), (-(-len(side) // count), 1))
             folds[side] = random.permuted(turns, axis=1).ravel()[: len(side)]
         return folds
@@ -125,48 +103,74 @@ class Training:
     @property
     def n_rarer(self) -> int:
         """How many bags the smaller class has."""
-        return min(map(len, self._shuffled_sides))
+        n_positive = int(np.count_nonzero(self.positive))
+        return min(n_positive, len(self.bags) - n_positive)
 
-    @cached_property
-    def _shuffled_sides(self) -> list[np.ndarray]:
-        order = np.random.default_rng([self.seed, 1]).permutation(len(self.bags))
-        return [order[self.positive[order] == side] for side in (False, True)]
+    @property
+    def effort(self) -> float:
+        """The share of the usual number of bags that one concept among many can afford."""
+        return float(np.clip(_FULL_EFFORTS / self.n_concepts, _LEAST_EFFORT, 1))
+
+    def _sides(self) -> list[np.ndarray]:
+        positive = self.positive[self.order]
+        return [self.order[~positive], self.order[positive]]
 
     @cached_property
     def _sample_plan(self) -> tuple[np.ndarray, np.ndarray]:
         room = SAMPLE_VALUES // (max(self.width, self.bags.n_features) + _OVERHEAD)
-        each = MOST_BAGS
+        each = int(MOST_BAGS * self.effort)
         if self.bags.n_instances > room:
-            each = int(np.clip(room / (2 * self.bags.sizes.mean()), min(FEWEST_BAGS, room // 4 + 2), each))
-        chosen = np.sort(np.concatenate([side[:each] for side in self._shuffled_sides]))
-        return chosen, capped(self.bags.sizes[chosen], room)
+            each = min(each, max(int(room / (2 * self.bags.sizes.mean())), min(FEWEST_BAGS, room // 4 + 2)))
+        chosen = np.sort(np.concatenate([side[:each] for side in self._sides()]))
+        sizes = self.bags.sizes[chosen]
+        largest = max(_GIANT_SIZE, _GIANT_RATIO * int(np.median(sizes)))
+        return chosen, capped(np.minimum(sizes, largest), room)
 
     @property
     def sampled(self) -> np.ndarray:
         """The positions of the sample's bags."""
         return self._sample_plan[0]
 
+    @property
+    def sample_bytes(self) -> int:
+        row_bytes = self.bags.n_features * self.bags.dtype.itemsize + 12 * (self.width + _OVERHEAD)
+        return int(self._sample_plan[1].sum()) * row_bytes
+
     @cached_property
     def complete(self) -> bool:
         """Whether the sample is all the data."""
         return bool(self._sample_plan[1].sum() == self.bags.n_instances)
 
-    @cached_property
-    def sample(self) -> Block:
-        """A bounded share of the bags, thinned if they are large, and then the known instances."""
-        chosen, counts = self._sample_plan
-        row_bytes = self.bags.n_features * self.bags.dtype.itemsize + 12 * (self.width + _OVERHEAD)
-        budget.require(int(counts.sum()) * row_bytes, "The sample that training starts from")
-        return self._as_sample(transformed(thinned(self.bags[chosen], counts), self.transforms))
-
     @property
     def is_thinned(self) -> bool:
         return bool((self._sample_plan[1] < self.bags.sizes[self.sampled]).any())
 
+    @property
+    def always_judged(self) -> np.ndarray:
+        """The part of `judged` that every concept has."""
+        return np.sort(self.order[:JUDGED_BAGS])
+
+    @property
+    def judged(self) -> np.ndarray:
+        """The rising positions of the bags that place the threshold: a uniform draw from either class."""
+        return np.union1d(self.always_judged, self.sampled)
+
+    @property
+    def _sampled_bags(self) -> Bags:
+        bags = self.bags[self.sampled]
+        return bags if self.shelf is None else self.shelf[bags]
+
+    @cached_property
+    def sample(self) -> Block:
+        """A bounded share of the bags, thinned if they are large, and then the known instances."""
+        budget.require(self.sample_bytes, "The sample that training starts from")
+        block = thinned(self._sampled_bags, self._sample_plan[1])
+        return self._as_sample(transformed(block, self.transforms))
+
     def refocused(self, detector: Detector) -> Block:
         """The sample again, in one pass over its bags, keeping the instances that `detector` likes best."""
-        chosen, counts = self._sample_plan
-        block = join(self._plan(chosen).collect(_favourites, detector, int(counts.max()), title="Training"))
+        count = int(self._sample_plan[1].max())
+        block = join(self.read(self._sampled_bags).collect(favourites, detector, count, title="Training"))
         return self._as_sample(select(block, np.argsort(block.positions)))
 
     def _as_sample(self, block: Block) -> Block:
@@ -174,43 +178,42 @@ class Training:
         positive = self.positive[self.sampled]
         columns = {"positive": positive, "weight": balanced(positive, self.weights[self.sampled])}
         block = Block(block.values, block.offsets, self.sampled, columns)
-        return block if self.known is None else join([block, self._known])
+        return block if self.known_block is None else join([block, self.known_block])
 
     @cached_property
-    def _known(self) -> Block:
-        assert self.known is not None
-        return transformed(self.known, self.transforms)
-
-    @cached_property
-    def _columns(self) -> dict[str, np.ndarray]:
-        return {"positive": self.positive, "weight": balanced(self.positive, self.weights)}
+    def known_block(self) -> Block | None:
+        return None if self.known is None else transformed(self.known, self.transforms)
 
     @property
     def total_weight(self) -> float:
-        return float(
-            self._columns["weight"].sum() + (self.known.columns["weight"].sum() if self.known else 0)
-        )
+        known = 0 if self.known is None else self.known.columns["weight"].sum()
+        return float(balanced(self.positive, self.weights).sum() + known)
 
-    def _plan(self, positions: Any = slice(None)) -> Blocks[Block]:
-        """One reading of the bags at `positions`, without the known instances."""
-        per_instance = 4 * (self.bags.n_features + self.width * (len(self.transforms) - 1) + _OVERHEAD)
-        columns = {name: column[positions] for name, column in self._columns.items()}
-        blocks = plan_blocks(self.bags[positions], per_instance=per_instance, columns=columns)
-        return blocks.map(transformed, self.transforms)
+    def read(
+        self, bags: Bags, columns: Mapping[str, np.ndarray] | None = None, per_instance: int = 0
+    ) -> Blocks[Block]:
+        """Transformed blocks of any `bags`, for one pass."""
+        per_instance += 4 * (bags.n_features + self.width * (len(self.transforms) - 1) + _OVERHEAD)
+        return plan_blocks(bags, per_instance=per_instance, columns=columns).map(transformed, self.transforms)
+
+    def kept(self, columns: Mapping[str, np.ndarray]) -> Blocks[Block]:
+        """Transformed blocks of all the bags, for many passes."""
+        blocks = self.read(self.bags, columns)
+        nbytes, reserve = 4 * self.width * self.bags.n_instances, 16 * SAMPLE_VALUES
+        # Scaling alone costs little more than reading, so a copy pays only if all of it can be kept.
+        worth_keeping = len(self.transforms) > 1 or budget.fits(nbytes + reserve)
+        return blocks.persist(nbytes, reserve=reserve) if worth_keeping else blocks
 
     @cached_property
     def _blocks(self) -> Blocks[Block]:
-        nbytes = 4 * self.width * self.bags.n_instances
-        # Scaling alone costs little more than reading, so a copy pays only if all of it can be kept.
-        worth_keeping = len(self.transforms) > 1 or budget.fits(nbytes + 16 * SAMPLE_VALUES)
-        return self._plan().persist(nbytes, reserve=16 * SAMPLE_VALUES) if worth_keeping else self._plan()
+        return self.kept({"positive": self.positive, "weight": balanced(self.positive, self.weights)})
 
     def reduce(self, function: Callable[..., R], *args: Any, combine: Callable[[R, R], R] = add) -> R:
         """One pass over all the bags and known instances, as `Blocks.reduce`."""
         if self.complete:
             return function(self.sample, *args)
         result = self._blocks.reduce(function, *args, combine=combine, title="Training")
-        return result if self.known is None else combine(result, function(self._known, *args))
+        return result if self.known_block is None else combine(result, function(self.known_block, *args))
 
     def gather(self, function: Callable[..., np.ndarray], *args: Any) -> np.ndarray:
         """One pass: a row for each bag, as `Blocks.gather`."""

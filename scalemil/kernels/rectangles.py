@@ -5,6 +5,10 @@ import numpy as np
 from scalemil.kernels.jit import kernel
 
 _BACKFITS = 4
+# One negative is too few to tell a side with witnesses from one without (Friedman and Fisher's PRIM).
+_PEELED_SHARE = 0.1
+# What is left of a bag without rows. Were it nothing, one witness lost by chance would halt the search.
+_REMNANT = 0.5
 
 
 @kernel
@@ -64,35 +68,66 @@ def grow(values: np.ndarray, offsets: np.ndarray, seed_row: int, count: int) -> 
 
 
 @kernel
-def shrink(orders: np.ndarray, owners: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Which rows stay when sides move in, past the cheapest negative each time, and no bag loses every row.
+def cover(values: np.ndarray, offsets: np.ndarray, corners: np.ndarray) -> None:
+    """Move a box's lower and upper `corners` out until it holds a row of every bag, the cheapest first."""
+    lower, upper = corners[0], corners[1]
+    while True:
+        best, least = -1, np.inf
+        for bag in range(offsets.size - 1):
+            row, cost = _cheapest(values, offsets[bag], offsets[bag + 1], lower, upper)
+            if 0 < cost < least:
+                best, least = row, cost
+        if best < 0:
+            return
+        _take_in(values[best], lower, upper)
+
+
+@kernel
+def _peel(
+    order: np.ndarray, count: int, bound: float, inside: np.ndarray, owners: np.ndarray, left: np.ndarray
+) -> tuple[float, int]:
+    """The cost of passing `count` negatives along `order`, and the rows passed. Infinite from `bound` on.
+
+    The cost is the fall in the sum of the logarithms of how much each bag has `left`.
+    """
+    cost, end = 0.0, 0
+    while count and cost < bound:
+        row = order[end]
+        end += 1
+        if inside[row] and owners[row] < 0:
+            count -= 1
+        elif inside[row]:
+            left[owners[row]] -= 1
+            cost += np.log1p(1 / (left[owners[row]] + _REMNANT))
+    if not left.any():
+        cost = np.inf
+    for row in order[:end]:
+        if inside[row] and owners[row] >= 0:
+            left[owners[row]] += 1
+    return (cost if cost < bound else np.inf), end
+
+
+@kernel
+def shrink(orders: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """Which rows stay when the cheapest side moves in, time after time, until no negative is left.
 
     A row of `orders` lists all rows from one side inwards. `owners` gives each row's positive bag, or -1.
     """
-    inside, left = np.ones(owners.size, np.bool_), sizes.copy()
-    heads = np.zeros(len(orders), np.int64)
-    while True:
-        least, best_side, best_end = owners.size, -1, 0
+    inside, left = np.ones(owners.size, np.bool_), np.bincount(owners[owners >= 0])
+    negatives = count = np.count_nonzero(owners < 0)
+    while negatives and count:
+        count = min(count, int(np.ceil(_PEELED_SHARE * negatives)))
+        least, best_side, best_end = np.inf, 0, 0
         for side in range(len(orders)):
-            order = orders[side]
-            while heads[side] < order.size and not inside[order[heads[side]]]:
-                heads[side] += 1
-            cost, end, allowed = 0, heads[side], True
-            while end < order.size and allowed and cost < least:
-                if inside[order[end]]:
-                    owner = owners[order[end]]
-                    if owner < 0:
-                        least, best_side, best_end = cost, side, end
-                        break
-                    left[owner] -= 1
-                    cost, allowed = cost + 1, left[owner] > 0
-                end += 1
-            for row in order[heads[side] : end]:
-                if inside[row]:
-                    left[owners[row]] += 1
-        if best_side < 0:
-            return inside
-        for row in orders[best_side, heads[best_side] : best_end + 1]:
+            cost, end = _peel(orders[side], count, least, inside, owners, left)
+            if cost < least:
+                least, best_side, best_end = cost, side, end
+        for row in orders[best_side, :best_end]:
             if inside[row] and owners[row] >= 0:
                 left[owners[row]] -= 1
             inside[row] = False
+        if best_end:
+            negatives -= count
+        else:
+            count //= 2
+    return inside

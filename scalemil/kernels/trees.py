@@ -7,6 +7,16 @@ from scalemil.kernels.jit import kernel
 _ROWS_AT_ONCE = 64
 
 
+def link_trees(
+    sizes: list[int], left: np.ndarray, right: np.ndarray, leaf: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The `roots` and `children` of `sum_trees`, for trees end to end that each number nodes from 0."""
+    roots = np.cumsum([0, *sizes[:-1]])
+    children = np.column_stack([left, right]) + np.repeat(roots, sizes)[:, None]
+    children[leaf] = np.flatnonzero(leaf)[:, None]
+    return roots.astype(np.uint32), children.astype(np.uint32)
+
+
 @kernel
 def sum_trees(
     values: np.ndarray,

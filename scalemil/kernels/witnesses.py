@@ -6,6 +6,16 @@ from scalemil.kernels.jit import kernel
 
 
 @kernel
+def _best_row(scores: np.ndarray, start: int, stop: int) -> int:
+    best, most = np.uint64(start), scores[start]
+    for row in range(np.uint64(start), np.uint64(stop)):
+        # Two selections, and no branch to mispredict.
+        best = row if scores[row] > most else best
+        most = max(most, scores[row])
+    return np.int64(best)
+
+
+@kernel
 def top_rows(scores: np.ndarray, offsets: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     """The rows of each bag's `k` highest scores, best first, end to end; and the offsets of those runs."""
     edges = np.zeros(offsets.size, np.int64)
@@ -14,6 +24,9 @@ def top_rows(scores: np.ndarray, offsets: np.ndarray, k: int) -> tuple[np.ndarra
     rows = np.empty(edges[-1], np.int64)
     for bag in range(offsets.size - 1):
         first, last = edges[bag], edges[bag + 1] - 1
+        if first == last:
+            rows[first] = _best_row(scores, offsets[bag], offsets[bag + 1])
+            continue
         filled, least = first, -np.inf
         for row in range(offsets[bag], offsets[bag + 1]):
             score = scores[row]

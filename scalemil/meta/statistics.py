@@ -19,7 +19,7 @@ from scalemil.base.targets import Supervision
 from scalemil.embedded.pooling import PoolingClassifier
 from scalemil.engine import executor
 from scalemil.io.models import Saveable
-from scalemil.kernels.trees import sum_trees
+from scalemil.kernels.trees import link_trees, sum_trees
 
 _TREES, _TREES_A_TASK = 192, 48
 _BAGS_A_LEAF_SIZE = 250
@@ -39,15 +39,12 @@ class TreeVotes(Saveable):
 
     @classmethod
     def from_trees(cls, trees: list[Any], regression: bool) -> "TreeVotes":
-        sizes = [tree.node_count for tree in trees]
-        roots = np.cumsum([0, *sizes[:-1]])
         left, right, features, thresholds, values = (
             np.concatenate([getattr(tree, name) for tree in trees])
             for name in ("children_left", "children_right", "feature", "threshold", "value")
         )
-        children = np.column_stack([left, right]) + np.repeat(roots, sizes)[:, None]
-        children[left < 0] = np.flatnonzero(left < 0)[:, None]
-        roots, features, children = (part.astype(np.uint32) for part in (roots, features.clip(0), children))
+        roots, children = link_trees([tree.node_count for tree in trees], left, right, left < 0)
+        features = features.clip(0).astype(np.uint32)
         outputs = np.ascontiguousarray(values[:, :, 0].T / len(trees), np.float32)
         return cls(roots, features, thresholds.astype(np.float32), children, outputs, regression)
 

@@ -8,7 +8,8 @@ from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
 
 import scalemil as sm
-from scalemil.instance import training
+from scalemil.engine import tally
+from scalemil.instance import fitting, training
 from tests.planted import planted
 
 MODELS = [
@@ -75,6 +76,36 @@ def test_passes_reach_the_optimum_of_all_the_bags(model, monkeypatch):
     monkeypatch.setattr(training, "MOST_BAGS", 30)
     streamed = clone(model).fit(bags).coef_[0]
     assert np.linalg.norm(streamed - whole) < 0.1 * np.linalg.norm(whole)
+
+
+@pytest.mark.parametrize("model", [sm.MISVM(), sm.RMISVM()], ids=repr)
+def test_classes_and_folds_share_passes_and_reach_their_own_optima(model, monkeypatch, tmp_path):
+    bags, y = planted(480, 12, d=12)
+    store, test = (
+        sm.Bags.from_arrays(bags, y).to_zarr(tmp_path / "classes.zarr"),
+        planted(100, 12, d=12, seed=1)[0],
+    )
+    whole = clone(model).fit(bags, y)
+    monkeypatch.setattr(training, "MOST_BAGS", 45)
+    passes = []
+    monkeypatch.setattr(tally, "note", lambda kind, n: passes.append(n) if kind == "pass" else None)
+    streamed = clone(model).fit(store)
+    assert 3 < passes.count(len(store)) < 40
+    assert np.linalg.norm(streamed.coef_[1:] - whole.coef_[1:]) < 0.1 * np.linalg.norm(whole.coef_[1:])
+    assert np.mean(streamed.predict(test) == whole.predict(test)) > 0.95
+    # Neither the shelf nor the threads may change the model.
+    monkeypatch.setattr(fitting, "_THREADED_BYTES", 0)
+    assert_allclose(clone(model).fit(store).coef_, streamed.coef_)
+    monkeypatch.setattr(fitting, "_LARGEST_SHELF", 0)
+    assert_allclose(clone(model).fit(store).coef_, streamed.coef_)
+
+
+def test_a_threshold_from_some_of_the_bags_keeps_the_share_of_a_rare_class(monkeypatch):
+    bags = sm.make_bags(6000, 8, 6).load()
+    bags = bags[(bags.labels == 0) | (np.arange(6000) < 300)]
+    monkeypatch.setattr(training, "MOST_BAGS", 200)
+    monkeypatch.setattr(training, "JUDGED_BAGS", 600)
+    assert_allclose(sm.MISVM().fit(bags).predict_proba(bags)[:, 1].mean(), bags.labels.mean(), rtol=0.2)
 
 
 @pytest.mark.parametrize("model", MODELS, ids=repr)

@@ -1,5 +1,6 @@
 """Every gradient against central differences, and the losses against their formulas."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,13 +9,13 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 from scalemil.bags.block import Block, offsets_of
-from scalemil.instance import dd
+from scalemil.instance import dd, hyperplane
 from scalemil.instance.calibration import sigmoid_loss
 from scalemil.instance.descent import polish
 from scalemil.instance.emdd import witness_loss
-from scalemil.instance.hyperplane import loss_and_gradient, penalised
-from scalemil.instance.milboost import boosting_loss
+from scalemil.instance.hyperplane import loss_and_gradient, penalised, soft_loss
 from scalemil.instance.misvm import bag_margin_loss, instance_margin_loss
+from scalemil.instance.polishing import stacked_loss
 from scalemil.instance.rmisvm import relaxed_loss
 
 RANDOM = np.random.default_rng(0)
@@ -33,7 +34,7 @@ def assert_gradient(function, point):
     assert_allclose(function(point)[1].ravel(), slopes, rtol=1e-5, atol=1e-6)
 
 
-@pytest.mark.parametrize(
+each_loss = pytest.mark.parametrize(
     "loss",
     [
         bag_margin_loss,
@@ -41,11 +42,30 @@ def assert_gradient(function, point):
         partial(instance_margin_loss, top_k=None),
         partial(instance_margin_loss, top_k=2),
         partial(relaxed_loss, beta=2, margin=1.5, cut=0.3),
-        boosting_loss,
+        soft_loss,
     ],
 )
+
+
+@each_loss
 def test_losses_of_a_hyperplane(loss):
-    assert_gradient(partial(penalised, partial(loss_and_gradient, BLOCK), loss, 0.7), POINT)
+    assert_gradient(lambda point: penalised(*loss_and_gradient(BLOCK, point, loss), point, 0.7), POINT)
+
+
+@each_loss
+def test_stacked_planes_have_the_losses_that_they_have_alone(loss, monkeypatch):
+    monkeypatch.setattr(hyperplane, "_SCORES_AT_ONCE", 25)
+    random = np.random.default_rng(1)
+    points, factors = random.normal(size=(5, 4)), random.uniform(0.5, 2, (5, 2))
+    signs = random.integers(-1, 2, (6, 5), np.int8)
+    alone = []
+    for point, (low, high), own in zip(points, factors, signs.T, strict=True):
+        columns = {"positive": own > 0, "weight": WEIGHTS * np.array([low, 0, high])[own + 1]}
+        alone.append(loss_and_gradient(replace(BLOCK, columns=columns), point, loss))
+    block = replace(BLOCK, columns={"signs": signs, "weight": WEIGHTS})
+    value, gradient = stacked_loss(block, points, factors, loss)
+    assert_allclose(value, sum(value for value, _ in alone))
+    assert_allclose(gradient, [gradient for _, gradient in alone], atol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -79,7 +99,7 @@ def test_losses_follow_their_formulas():
 
 
 def test_a_hopeless_positive_bag_still_pulls():
-    loss, _, slopes = boosting_loss(np.full(len(VALUES), -1e4), BLOCK)
+    loss, _, slopes = soft_loss(np.full(len(VALUES), -1e4), BLOCK)
     assert np.isfinite(loss)
     assert_allclose(np.add.reduceat(slopes, BLOCK.offsets[:-1])[POSITIVE], -WEIGHTS[POSITIVE])
 
@@ -87,9 +107,9 @@ def test_a_hopeless_positive_bag_still_pulls():
 def test_polishing_begins_with_a_newton_step():
     root, tried = np.triu(RANDOM.normal(size=(4, 4))) + 3 * np.eye(4), []
 
-    def bowl(point):
-        tried.append(point)
-        return np.square(root @ (point - POINT)).sum() / 2, root.T @ root @ (point - POINT)
+    def bowl(points):
+        tried.append(points[0])
+        return np.square(root @ (points[0] - POINT)).sum() / 2, (points - POINT) @ root.T @ root
 
-    assert_allclose(polish(bowl, np.zeros(4), root, 5, 1e-9), POINT)
+    assert_allclose(polish(bowl, np.zeros((1, 4)), [root], 5, 1e-9)[0], POINT)
     assert_allclose(tried[1], POINT)

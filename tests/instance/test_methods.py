@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import rbf_kernel
@@ -12,6 +13,7 @@ import scalemil as sm
 from scalemil.bags.block import Block
 from scalemil.base.squashing import SquashingScaler
 from scalemil.datasets.needles import make_hypercube_bags, make_rare_witness_bags, make_square_bags
+from scalemil.errors import ScalemilError
 from scalemil.instance.forest import Forest, grow_forest, quantile_edges
 from scalemil.instance.migbt import resampled
 from scalemil.instance.nystroem import KernelFeatures
@@ -60,21 +62,54 @@ def test_diverse_density_finds_the_target_and_its_features(make):
     assert model.scales_[0, :2].min() > 3 * model.scales_[0, 2:].max()
 
 
-def test_outside_in_keeps_every_positive_bag_and_sheds_most_negatives():
+def test_outside_in_keeps_every_positive_bag_and_sheds_the_negatives():
     bags, y = planted()
     model = sm.APR("outside-in", cv=None).fit(bags, y)
     inside = [model.detectors_[0].scores(model.scaler_(bag)) >= 0 for bag in bags]
     assert all(rows.any() for rows in inside[1::2])
-    # The search is greedy, and stops when any further step would cost a bag its last instance.
-    assert np.concatenate(inside[::2]).mean() < 0.15
+    assert np.concatenate(inside[::2]).mean() < 0.01
 
 
-def test_apr_finds_the_square():
-    model, test = sm.APR().fit(make_square_bags()), make_square_bags(random_state=1)
+@pytest.mark.parametrize("variant", ["iterated", "outside-in"])
+@pytest.mark.parametrize("seed", [0, 2, 3])
+def test_apr_finds_the_square(variant, seed):
+    model, test = sm.APR(variant).fit(make_square_bags(random_state=seed)), make_square_bags(random_state=1)
     lower, upper = model.bounds_[0]
     assert_allclose([lower, upper], [[0.1, 0.1], [0.2, 0.2]], atol=0.02)
     assert_array_equal(
         [((bag > lower) & (bag < upper)).all(axis=1).any() for bag in test], model.predict(test)
+    )
+
+
+def sparse_texts(seed):
+    """Background has two words. The first instance of every second bag has twelve."""
+    random, labels = np.random.default_rng(seed), np.arange(80) % 2
+    chances = np.full((80, 10, 120), 2 / 120)
+    chances[labels == 1, 0] = 12 / 120
+    return (random.random(chances.shape) < chances) * random.uniform(0.5, 1, chances.shape) * (
+        60 * chances
+    ), labels
+
+
+@pytest.mark.parametrize("model", [sm.APR(), sm.APR("outside-in"), sm.DiverseDensity(), sm.EMDD()], ids=repr)
+def test_scattered_witnesses_rank_above_a_compact_background(model):
+    (train, y), (test, test_y) = sparse_texts(0), sparse_texts(1)
+    model.fit(train, y)
+    witness = np.outer(test_y, np.arange(10) == 0)
+    assert model.repels_.all()
+    assert roc_auc_score(witness.ravel(), np.concatenate(model.instance_scores(test))) > 0.95
+    if isinstance(model, sm.APR):
+        lower, upper = model.bounds_[0]
+        assert_array_equal(((test < lower) | (test > upper)).any(axis=(1, 2)), model.predict(test))
+    assert not model.set_params(cv=None).fit(*planted()).repels_.any()
+
+
+def test_rmisvm_scores_a_bag_by_the_noisy_or():
+    bags, y = planted()
+    model = sm.RMISVM(cv=None).fit(bags, y)
+    chances = [1 - np.prod(1 - expit(model.detectors_[0].scores(model.scaler_(bag)))) for bag in bags]
+    assert_allclose(
+        expit((model.decision_function(bags) - model.offsets_) / model.slopes_), chances, atol=1e-5
     )
 
 
@@ -92,8 +127,16 @@ def test_forests_score_as_the_library_does():
     boosters = [HistGradientBoostingClassifier(max_iter=n).fit(VALUES[:150], SIDES[:150]) for n in (3, 8)]
     expected = np.mean([booster.decision_function(VALUES) for booster in boosters], axis=0)
     assert_allclose(
-        Forest.mean_of([Forest.from_booster(booster) for booster in boosters]).scores(VALUES), expected
+        Forest.mean_of([Forest.from_booster(booster, VALUES[:8]) for booster in boosters]).scores(VALUES),
+        expected,
     )
+
+
+def test_trees_that_the_library_lays_out_differently_are_refused(monkeypatch):
+    booster = HistGradientBoostingClassifier(max_iter=3).fit(VALUES, SIDES)
+    monkeypatch.setattr(booster, "decision_function", lambda values: values[:, 0])
+    with pytest.raises(ScalemilError, match="scikit-learn"):
+        Forest.from_booster(booster, VALUES[:8])
 
 
 def test_trees_grown_on_bins_apply_to_values():

@@ -1,0 +1,140 @@
+"""Fitting many detectors on the same bags: one for each concept, and one without each of its folds.
+
+Each fit searches a sample of its own. All else is shared: the samples are read in one pass, planes are
+polished in the same passes, and one more scores every detector.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from scalemil.bags.collection import Bags
+from scalemil.engine import budget, executor
+from scalemil.instance.calibration import on_scale_of
+from scalemil.instance.hyperplane import Draft, all_bag_scores
+from scalemil.instance.polishing import WIDEST_HESSIAN, Pending, polish_together
+from scalemil.instance.pooling import Detector
+from scalemil.instance.training import Shelf, Training
+
+Learn = Callable[[Training], Detector | Draft]
+
+# With this many bags in the smaller class, and several for each feature, training scores are honest enough.
+_PLENTY_OF_BAGS, _BAGS_A_FEATURE = 1000, 4
+# Fits that share passes are this many at most, and hold at most this much between them.
+_MOST_FITS, _MOST_BYTES = 256, 2**28
+_LARGEST_SHELF = 2**29
+# On less data than this a fit is mostly Python, and threads would only hinder each other.
+_THREADED_BYTES = 2**23
+
+
+@dataclass(frozen=True)
+class Fit:
+    concept: Training
+    left_out: np.ndarray | None = None
+
+    def training(self, shelf: Shelf | None = None) -> Training:
+        """A new object, so that the sample and blocks which it gathers go when it does."""
+        concept = replace(self.concept, shelf=shelf)
+        return concept if self.left_out is None else concept.without(self.left_out)
+
+
+def _fits_for(concept: Training, cv: int | None) -> list[Fit]:
+    plenty = max(_PLENTY_OF_BAGS * concept.effort, _BAGS_A_FEATURE * concept.width)
+    if not (cv and cv <= concept.n_rarer < plenty):
+        return [Fit(concept)]
+    folds = concept.folds(cv)
+    return [Fit(concept), *(Fit(concept, folds == fold) for fold in range(cv))]
+
+
+def _waves(concepts: Sequence[Training], cv: int | None) -> Iterator[list[list[Fit]]]:
+    """The fits of as many concepts at a time as may share passes. That never depends on the budget."""
+    width = concepts[0].width + 1
+    fit_bytes = 4 * len(concepts[0].bags) + 8 * width * (width if width <= WIDEST_HESSIAN else 1)
+    most = min(_MOST_FITS, _MOST_BYTES // fit_bytes)
+    wave: list[list[Fit]] = []
+    for concept in concepts:
+        fits = _fits_for(concept, cv)
+        if wave and sum(map(len, wave)) + len(fits) > most:
+            yield wave
+            wave = []
+        wave.append(fits)
+        budget.require(fit_bytes * sum(map(len, wave)), "Fitting a detector for each class")
+    yield wave
+
+
+def _shelf_for(fits: Sequence[Fit]) -> Shelf | None:
+    """The bags of every sample, read in one pass, if there are several and memory allows."""
+    source = fits[0].concept.bags.source
+    if source.in_memory or len(fits) == 1:
+        return None
+    trainings = (fit.training() for fit in fits)
+    bags = Bags(source, np.unique(np.concatenate([each.bags[each.sampled].index for each in trainings])))
+    affordable = bags.nbytes <= _LARGEST_SHELF and budget.fits(2 * bags.nbytes + _MOST_BYTES)
+    return Shelf(bags.index, bags.load()) if affordable else None
+
+
+def _attempt(learn: Learn, shelf: Shelf | None, fit: Fit) -> Detector | Pending:
+    training = fit.training(shelf)
+    found = learn(training)
+    if isinstance(found, Draft):
+        return found.plane if training.complete else Pending.of(found, training, fit.left_out)
+    return found
+
+
+def _detectors(learn: Learn, fits: Sequence[Fit], drafts: bool) -> list[Detector]:
+    first, shelf = fits[0].concept, _shelf_for(fits)
+    attempt = partial(_attempt, learn, shelf)
+    at_hand = shelf is not None or first.bags.source.in_memory
+    found: list[Any]
+    # A fit that makes passes of its own needs the workers for those.
+    if at_hand and (drafts or first.complete) and first.sample_bytes >= _THREADED_BYTES:
+        found = executor.run(
+            attempt, fits, title="Learning", unit="fits", task_bytes=first.sample_bytes, local=True
+        )
+    else:
+        found = [attempt(fit) for fit in fits]
+    del attempt, shelf
+    # The drafts of one learner differ in their loss only by `top_k`.
+    top_k = {at: each.draft.plane.top_k for at, each in enumerate(found) if isinstance(each, Pending)}
+    for _, group in groupby(sorted(top_k, key=top_k.__getitem__), top_k.__getitem__):
+        alike = list(group)
+        for at, plane in zip(alike, polish_together(first, [found[at] for at in alike]), strict=True):
+            found[at] = plane
+    return found
+
+
+def _held_out(fits: Sequence[Fit], scores: np.ndarray) -> np.ndarray:
+    """From a column of scores for each fit of one concept, each bag's from the fit that left it out."""
+    concept, judged = fits[0].concept, fits[0].concept.judged
+    positive, weights = concept.positive[judged], concept.weights[judged]
+    held_out = scores[:, 0].copy()
+    for fit, theirs in zip(fits, scores.T, strict=True):
+        if fit.left_out is not None:
+            unseen = fit.left_out[judged]
+            held_out[unseen] = on_scale_of(scores[:, 0], theirs, ~unseen, positive, weights)[unseen]
+    return held_out
+
+
+def learn_and_score(
+    concepts: Sequence[Training], learn: Learn, cv: int | None, drafts: bool
+) -> Iterator[tuple[Detector, np.ndarray]]:
+    """For each concept a detector, and what its `judged` bags would score had they been held out.
+
+    `drafts` says that `learn` returns a `Draft`, and so makes no pass itself.
+    """
+    for wave in _waves(concepts, cv):
+        detectors = _detectors(learn, [fit for fits in wave for fit in fits], drafts)
+        first = wave[0][0].concept
+        judged = np.unique(np.concatenate([fits[0].concept.judged for fits in wave]))
+        budget.require(16 * len(judged) * len(detectors), "Scoring every class")
+        extra = max(detector.bytes_per_instance for detector in detectors)
+        blocks = first.read(first.bags[judged], per_instance=extra)
+        scores, at = blocks.gather(all_bag_scores, detectors, title="Calibrating"), 0
+        for fits in wave:
+            rows = judged.searchsorted(fits[0].concept.judged)
+            yield detectors[at], _held_out(fits, scores[rows, at : at + len(fits)])
+            at += len(fits)
