@@ -13,7 +13,7 @@ from scalemil.kernels.squares import TILE_ROWS, borrowed, fill_squares, pack_col
 from scalemil.kernels.tiles import fill_tile
 
 METRICS = ("min", "max", "kth", "average", "chamfer")
-_MIN, _MAX, _KTH, _AVERAGE, _CHAMFER = range(5)
+MIN, MAX, KTH, AVERAGE, CHAMFER = range(5)
 _FORWARD_VALUES = 2**18
 _GATHERED_VALUES = 2**14
 
@@ -74,10 +74,10 @@ def _finish_bag(
 ) -> None:
     """One row bag's distance to each column bag. Unless `metric` is minimal, the minima are roots by now."""
     n_bags = edges.size - 1
-    if metric == _MIN:
+    if metric == MIN:
         for bag in range(n_bags):
             out[bag] = _least_of(backward, edges[bag], edges[bag + 1] - edges[bag], masks)
-    elif metric == _KTH:
+    elif metric == KTH:
         for bag in range(n_bags):
             there = _ranked(forward[bag : size * n_bags : n_bags], rank)
             out[bag] = max(there, _ranked(backward[edges[bag] : edges[bag + 1]], rank))
@@ -92,8 +92,8 @@ def _finish_bag(
                 value = backward[np.uint64(at)]
                 back, top = back + value, max(top, value)
             other = edges[bag + 1] - edges[bag]
-            mean = there / size + back / other if metric == _CHAMFER else (there + back) / (size + other)
-            out[bag] = top if metric == _MAX else mean
+            mean = there / size + back / other if metric == CHAMFER else (there + back) / (size + other)
+            out[bag] = top if metric == MAX else mean
 
 
 @kernel
@@ -116,7 +116,7 @@ def _against_run(
 ) -> None:
     panels, squares, forward = borrowed(scratch[0]), borrowed(scratch[1]), borrowed(scratch[2])
     backward, masks, edges, out = borrowed(scratch[3]), borrowed(scratch[4]), borrowed(edges), borrowed(out)
-    n_bags, bag, both_ways = edges.size - 1, 0, metrics.max() > _MIN
+    n_bags, bag, both_ways = edges.size - 1, 0, metrics.max() > MIN
     backward[:width] = np.inf
     for first in range(0, offsets[-1], TILE_ROWS):
         last = min(first + TILE_ROWS, offsets[-1])

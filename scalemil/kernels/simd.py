@@ -29,7 +29,7 @@ class _VectorType(types.Type):
         super().__init__(name=f"float32x{LANES}")
 
 
-_vector = _VectorType()
+VECTOR = _VectorType()
 
 
 @register_model(_VectorType)
@@ -56,8 +56,9 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.gep(data, [args[1]], inbounds=True)
 
 
-def _broadcast(builder: Any, value: Any) -> Any:
-    first = builder.insert_element(_FLOATS(ir.Undefined), value, _INT32(0))
+def broadcast(builder: Any, value: Any) -> Any:
+    """For an intrinsic: a value of any type in every lane."""
+    first = builder.insert_element(ir.VectorType(value.type, LANES)(ir.Undefined), value, _INT32(0))
     return builder.shuffle_vector(first, first, ir.VectorType(_INT32, LANES)(None))
 
 
@@ -73,7 +74,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
         address = builder.bitcast(_address(context, builder, signature, args), _FLOATS.as_pointer())
         return builder.load(address, align=4)
 
-    return (_vector(array, types.intp), build) if _holds_floats(array) else None
+    return (VECTOR(array, types.intp), build) if _holds_floats(array) else None
 
 
 @intrinsic
@@ -84,7 +85,7 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
         address = builder.bitcast(_address(context, builder, signature, args), _FLOATS.as_pointer())
         builder.store(args[2], address, align=4)
 
-    return (types.void(array, types.intp, _vector), build) if _holds_floats(array) else None
+    return (types.void(array, types.intp, VECTOR), build) if _holds_floats(array) else None
 
 
 @intrinsic
@@ -92,15 +93,15 @@ def spread(_: Any, array: Any, index: Any) -> Any:
     """The value at `index` in every lane."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _broadcast(builder, builder.load(_address(context, builder, signature, args)))
+        return broadcast(builder, builder.load(_address(context, builder, signature, args)))
 
-    return (_vector(array, types.intp), build) if _holds_floats(array) else None
+    return (VECTOR(array, types.intp), build) if _holds_floats(array) else None
 
 
 @intrinsic
 def splat(_: Any, value: Any) -> Any:
     """A number in every lane."""
-    return _vector(types.float32), lambda context, builder, signature, args: _broadcast(builder, args[0])
+    return VECTOR(types.float32), lambda context, builder, signature, args: broadcast(builder, args[0])
 
 
 @intrinsic
@@ -110,7 +111,17 @@ def minimum(_: Any, a: Any, b: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", *args), *args)
 
-    return _vector(_vector, _vector), build
+    return VECTOR(VECTOR, VECTOR), build
+
+
+@intrinsic
+def maximum(_: Any, a: Any, b: Any) -> Any:
+    """The larger value of each lane."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", *args), *args)
+
+    return VECTOR(VECTOR, VECTOR), build
 
 
 def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
@@ -120,13 +131,19 @@ def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
 
 
 @intrinsic
+def root(_: Any, vector: Any) -> Any:
+    """The square root of each lane."""
+    return VECTOR(VECTOR), lambda context, builder, signature, args: _call(builder, "sqrt", _FLOATS, args[0])
+
+
+@intrinsic
 def least(_: Any, vector: Any) -> Any:
     """The smallest lane."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _call(builder, "vector.reduce.fmin", ir.FloatType(), args[0])
 
-    return types.float32(_vector), build
+    return types.float32(VECTOR), build
 
 
 @intrinsic
@@ -136,7 +153,7 @@ def lane_sum(_: Any, vector: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _call(builder, "vector.reduce.fadd", ir.FloatType(), ir.FloatType()(0), args[0])
 
-    return types.float32(_vector), build
+    return types.float32(VECTOR), build
 
 
 @intrinsic
@@ -155,7 +172,7 @@ def exp2(_: Any, vector: Any) -> Any:
         large = builder.fcmp_ordered(">", args[0], _FLOATS([-40.0] * LANES))
         return builder.select(large, scaled, _FLOATS([0.0] * LANES))
 
-    return _vector(_vector), build
+    return VECTOR(VECTOR), build
 
 
 @intrinsic
@@ -163,10 +180,10 @@ def lanes_at_most(_: Any, vector: Any, limit: Any) -> Any:
     """A bit for each lane that is at most `limit`."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        flags = builder.fcmp_ordered("<=", args[0], _broadcast(builder, args[1]))
+        flags = builder.fcmp_ordered("<=", args[0], broadcast(builder, args[1]))
         return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), ir.IntType(64))
 
-    return types.int64(_vector, types.float32), build
+    return types.int64(VECTOR, types.float32), build
 
 
 @intrinsic
@@ -195,12 +212,14 @@ def _define_operator(symbol: Callable[..., Any], instruction: str) -> None:
         def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             return getattr(builder, instruction)(*args, flags=("contract",))
 
-        return _vector(_vector, _vector), build
+        return VECTOR(VECTOR, VECTOR), build
 
     @overload(symbol)
     def choose(a, b):  # type: ignore[no-untyped-def]  # numba compares this signature with the lambda's
-        return (lambda a, b: apply(a, b)) if a == b == _vector else None
+        return (lambda a, b: apply(a, b)) if a == b == VECTOR else None
 
 
-for _symbol, _instruction in ((operator.add, "fadd"), (operator.sub, "fsub"), (operator.mul, "fmul")):
-    _define_operator(_symbol, _instruction)
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")

@@ -11,14 +11,13 @@ from scalemil.engine import settings
 from scalemil.engine.planning import plan_blocks
 from scalemil.io.models import Saveable
 from scalemil.kernels.ranking import smallest
-from scalemil.neighbors.bounds import BoundIndex
 from scalemil.neighbors.cells import CellIndex
 from scalemil.neighbors.distances import Metric, scaled
-from scalemil.neighbors.embedding import EmbeddingIndex
 from scalemil.neighbors.exact import Found, reached_pairs, search_exactly
+from scalemil.neighbors.groups import GroupIndex
 from scalemil.neighbors.references import distances_to
 
-Index = CellIndex | EmbeddingIndex | BoundIndex
+Index = CellIndex | GroupIndex
 
 _CANDIDATES_A_BATCH = 2**20
 _WORKING_BYTES = 96 * 2**20
@@ -27,15 +26,13 @@ _MOST_QUERIES, _LEAST_QUERIES, _BLOCKS_WANTED = 4096, 512, 8
 
 
 def build_index(bags: Bags, metric: Metric, seed: int) -> Index:
-    """The kind of index that suits `metric`. A low rank acts as the minimum, and a high one as the mean."""
-    if metric.name == "min" or (metric.name == "kth" and metric.rank <= max(1, bags.sizes.mean() / 4)):
-        return CellIndex.build(bags, metric, seed)
-    return (BoundIndex if metric.name == "max" else EmbeddingIndex).build(bags, metric, seed)
+    closest_pair = metric.name == "min" or (metric.name == "kth" and metric.rank == 1)
+    return (CellIndex if closest_pair else GroupIndex).build(bags, metric, seed)
 
 
 @dataclass(frozen=True)
 class Setting(Saveable):
-    """How hard to search for `k` bags, and the recall that this gave on a sample."""
+    """The share of the exact search's work to spend on `k` bags, and the recall that it gave on a sample."""
 
     k: int
     effort: float
@@ -45,7 +42,7 @@ class Setting(Saveable):
 def _search_batch(
     queries: Block, references: Bags, metric: Metric, index: Index, setting: Setting, radii: np.ndarray | None
 ) -> Found:
-    candidates = index.candidates(queries, references, setting.k, setting.effort, radii is not None)
+    candidates = index.candidates(queries, *index.plan(setting.k, setting.effort))
     distances = distances_to(queries, references, candidates, metric)
     if radii is not None:
         reached = reached_pairs(queries, distances < radii[candidates], candidates)
@@ -57,7 +54,7 @@ def _search_batch(
 def _search_block(
     block: Block, references: Bags, metric: Metric, index: Index, setting: Setting, radii: np.ndarray | None
 ) -> Found:
-    step, parts = max(1, _CANDIDATES_A_BATCH // index.n_candidates(setting.k, setting.effort)), []
+    step, parts = max(1, _CANDIDATES_A_BATCH // index.plan(setting.k, setting.effort)[1]), []
     for first, last in pairwise([*range(0, len(block), step), len(block)]):
         offsets, columns = block.offsets[first : last + 1], {"itself": block.columns["itself"][first:last]}
         batch = Block(
@@ -76,7 +73,10 @@ def search_index(
     setting: Setting,
     radii: np.ndarray | None = None,
 ) -> Found:
-    """As `search_exactly`, but with `radii` it finds only the references that each query reaches."""
+    """As `search_exactly`, but with `radii` it finds only the references that each query reaches.
+
+    `index` must then be `reaching` those radii.
+    """
     a_block = np.clip(
         len(queries) // _BLOCKS_WANTED, min(_LEAST_QUERIES, len(queries) // 4 + 1), _MOST_QUERIES
     )

@@ -1,9 +1,6 @@
-"""Candidates from instances: bags that hold an instance close to one of the query's."""
+"""Candidates for the minimal Hausdorff distance: bags that hold an instance close to one of the query's."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import pairwise
-from typing import Any
 
 import faiss
 import numpy as np
@@ -12,21 +9,26 @@ from scalemil.bags.block import Block, expand_ranges, offsets_of
 from scalemil.bags.collection import Bags
 from scalemil.base.scaling import affordable_sample
 from scalemil.engine import budget
-from scalemil.engine.planning import cut, plan_blocks
+from scalemil.engine.blocks import Blocks
+from scalemil.engine.planning import plan_blocks
 from scalemil.engine.sampling import sample_instances
 from scalemil.engine.threads import serial_faiss
 from scalemil.io.models import Saveable
 from scalemil.kernels.assignment import memberships
-from scalemil.kernels.cell_scan import CODE_PANEL, nearest_owners, write_codes
+from scalemil.kernels.byte_codes import TILE_SLOTS
+from scalemil.kernels.cell_scan import scan_cells
 from scalemil.kernels.probes import SHELLS, choose_probes
+from scalemil.kernels.shortlists import NO_BAR, new_shortlists, shortlisted
 from scalemil.kernels.tiles import as_instances
-from scalemil.neighbors.distances import Metric, scaled, unchanged
+from scalemil.neighbors.codes import Codes
+from scalemil.neighbors.distances import Metric, scaled
+from scalemil.neighbors.effort import CODE_COST, spend
 
 _MOST_CELLS = 4096
 _SAMPLE_A_CELL = 32
 _PROBES_A_BATCH = 2**22
-# An instance's owner, step and length, and what sorting it into its list takes for a while.
-_BYTES_BESIDE_CODES = 12 + 28
+# An instance's owner, and what sorting it into its list takes for a while.
+_BYTES_BESIDE_CODES = 4 + 28
 
 
 def coarse_centres(points: np.ndarray, n_cells: int, seed: int) -> np.ndarray:
@@ -37,7 +39,7 @@ def coarse_centres(points: np.ndarray, n_cells: int, seed: int) -> np.ndarray:
     return model.centroids
 
 
-def nearest_centres(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+def _nearest_centres(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
     nearest, identity = np.zeros(len(points), np.int64), np.repeat([[0.0], [1.0]], points.shape[1], axis=1)
     codebook = (np.ones_like(centres), centres, np.zeros(len(centres), np.float32), False)
     memberships(*as_instances(points, identity), identity, *codebook, nearest, np.zeros((0, 0), np.float32))
@@ -46,108 +48,81 @@ def nearest_centres(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
 
 def _sort_keys(block: Block, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each instance's place among all, and a number that orders it by cell and then by its residual."""
-    cells = nearest_centres(block.values, centres)
+    cells = _nearest_centres(block.values, centres)
     residuals = block.values - centres[cells]
     lengths = np.einsum("ij,ij->i", residuals, residuals)
     return expand_ranges(block.columns["first"], block.sizes), cells << 32 | lengths.view(np.int32)
 
 
+def _slots(blocks: Blocks[Block], centres: np.ndarray, n_instances: int) -> tuple[np.ndarray, ...]:
+    """Each instance's cell and slot, and where each cell's list starts."""
+    keys = np.empty(n_instances, np.int64)
+    for places, some in blocks.stream(_sort_keys, centres, title="Indexing"):
+        keys[places] = some
+    cells = (keys >> 32).astype(np.int16)
+    sizes = np.bincount(cells, minlength=len(centres))
+    starts = offsets_of(-(-sizes // TILE_SLOTS) * TILE_SLOTS)
+    order = np.argsort(keys, kind="stable")
+    keys[order] = expand_ranges(starts[:-1], sizes)
+    return cells, keys, starts
+
+
 @dataclass(frozen=True)
 class CellIndex(Saveable):
-    """Inverted lists of int8 residuals, laid out as `kernels.cell_scan` describes.
+    """Inverted lists of residuals, as `kernels.cell_scan` reads them.
 
-    List i fills slots ``starts[i]:starts[i + 1]``. Effort is the number of lists that an instance probes.
-    `reaches` are the bags' squared radii, for the reverse search.
+    List i fills the slots ``starts[i]:starts[i + 1]``. `shells` are typical lengths along each list.
     """
 
     centres: np.ndarray
     shells: np.ndarray
     starts: np.ndarray
-    codes: np.ndarray
-    steps: np.ndarray
-    lengths: np.ndarray
+    codes: Codes
     owners: np.ndarray
     n_bags: int
-    #: Whether the closest pair of instances is the distance itself, and not only a bound on it.
-    decisive: bool
-    reaches: np.ndarray | None = None
+    bar: float = NO_BAR
 
     @classmethod
     def build(cls, bags: Bags, metric: Metric, seed: int) -> "CellIndex":
-        n_instances, half = bags.n_instances, -(-bags.n_features // 2)
-        budget.require(n_instances * (2 * half + _BYTES_BESIDE_CODES), "The index", "use method='exact'")
+        n_instances, d = bags.n_instances, bags.n_features
         n_cells = int(min(n_instances**0.5, _MOST_CELLS))
-        sample = sample_instances(bags, affordable_sample(_SAMPLE_A_CELL * n_cells, bags.n_features), seed)
+        needed = (n_instances + n_cells * TILE_SLOTS) * (Codes.bytes_a_slot(d) + _BYTES_BESIDE_CODES)
+        budget.require(needed, "The index", "use method='exact'")
+        sample = sample_instances(bags, affordable_sample(_SAMPLE_A_CELL * n_cells, d), seed)
         centres = coarse_centres(metric.scaler(sample), min(n_cells, len(sample)), seed)
 
-        columns = {"first": offsets_of(bags.sizes)[:-1]}
-        blocks = plan_blocks(bags, per_instance=12 * bags.n_features, columns=columns).map(
-            scaled, metric.scaler
-        )
-        keys = np.empty(n_instances, np.int64)
-        for places, some in blocks.stream(_sort_keys, centres, title="Indexing"):
-            keys[places] = some
-        cells = (keys >> 32).astype(np.int16)
-        sizes = np.bincount(cells, minlength=len(centres))
-        starts = offsets_of(-(-sizes // CODE_PANEL) * CODE_PANEL)
-        order = np.argsort(keys, kind="stable")
-        keys[order] = expand_ranges(starts[:-1], sizes)
-        slots, n_slots = keys, int(starts[-1])
-        del order
-
-        codes = np.zeros((n_slots // CODE_PANEL, half, CODE_PANEL, 2), np.int8)
-        steps, lengths = np.zeros(n_slots, np.float32), np.full(n_slots, np.inf, np.float32)
-        owners = np.zeros(n_slots, np.int32)
-        for block in blocks.stream(unchanged, title="Compressing"):
+        blocks = plan_blocks(bags, per_instance=12 * d, columns={"first": offsets_of(bags.sizes)[:-1]})
+        cells, slots, starts = _slots(blocks.map(scaled, metric.scaler), centres, n_instances)
+        codes, owners = Codes.empty(int(starts[-1]), d), np.zeros(starts[-1], np.int32)
+        for block in blocks.stream(scaled, metric.scaler, title="Compressing"):
             places = expand_ranges(block.columns["first"], block.sizes)
-            write_codes(block.values, centres, cells[places], slots[places], (codes, steps, lengths))
+            codes.write(block.values - centres[cells[places]], slots[places])
             owners[slots[places]] = np.repeat(block.positions, block.sizes)
-        used = sizes > 0
-        shells = lengths[
-            starts[:-1][used]
-            + np.arange(SHELLS)[:, None] * sizes[used] // SHELLS
-            + sizes[used] // (2 * SHELLS)
-        ]
-        starts, decisive = np.append(starts[:-1][used], n_slots), metric.name == "min" or metric.rank == 1
-        return cls(centres[used], shells, starts, codes, steps, lengths, owners, len(bags), decisive)
 
-    def with_radii(self, radii: np.ndarray) -> "CellIndex":
-        return replace(self, reaches=np.square(np.minimum(radii, 1e15), dtype=np.float32))
+        sizes = np.bincount(cells, minlength=len(centres))
+        used = np.flatnonzero(sizes)
+        middles = (np.arange(SHELLS)[:, None] + 0.5) / SHELLS
+        shells = codes.lengths[starts[used] + (middles * sizes[used]).astype(int)]
+        return cls(centres[used], shells, starts[[*used, -1]], codes, owners, len(bags))
 
-    @cached_property
-    def _lengths_less_reach(self) -> np.ndarray:
+    def reaching(self, radii: np.ndarray) -> "CellIndex":
+        """The index that ranks bags by their squared distance less their squared radius."""
         # The margins cover the rounding of the codes.
-        return 0.999 * self.lengths - 1.02 * self.reaches[self.owners]  # type: ignore[index]
+        lengths = 0.99 * self.codes.lengths - (1.01 * np.square(radii))[self.owners]
+        return replace(self, codes=replace(self.codes, lengths=lengths), bar=0.0)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+    def plan(self, k: int, effort: float) -> tuple[float, int]:
+        return spend(effort, k, self.n_bags, CODE_COST)
 
-    @property
-    def greatest_effort(self) -> float:
-        return 2.0 * len(self.centres) + 64
-
-    def work(self, effort: float, size: float, d: int) -> float:
-        """Roughly, the multiplications that take as long as one query, if bags have `size` instances."""
-        return 0.5 * effort * size * len(self.owners) / len(self.centres) * d
-
-    def n_candidates(self, k: int, effort: float) -> int:
-        # At the greatest effort every bag is a candidate, so that tuning can reach any recall.
-        share = (effort / self.greatest_effort) ** (8 if self.decisive else 2)
-        spare = int(6 + effort * (1 / 16 if self.decisive else 8) + share * self.n_bags)
-        return min(self.n_bags, k + k // 4 + spare)
-
-    def candidates(
-        self, queries: Block, references: Bags, k: int, effort: float, reverse: bool
-    ) -> np.ndarray:
-        """A row of bags for each scaled query: its likely `k` nearest, or those that it likely reaches."""
-        lengths = self._lengths_less_reach if reverse else self.lengths
-        index = (self.centres, self.starts, self.owners, self.codes, self.steps, lengths)
-        limits = (self.n_bags, self.n_candidates(k, effort), 0.0 if reverse else np.inf)
-        parts = []
-        for first, last in pairwise(cut(queries.offsets, int(_PROBES_A_BATCH / (effort + 1)))):
-            offsets = queries.offsets[first : last + 1] - queries.offsets[first]
-            points = queries.values[queries.offsets[first] : queries.offsets[last]]
-            probes = choose_probes(points, offsets, self.centres, self.shells, float(effort))
-            bags = np.repeat(np.arange(last - first), np.diff(offsets)), queries.columns["itself"][first:last]
-            parts.append(nearest_owners((points, *bags), probes, index, *limits))
-        return np.concatenate(parts)
+    def candidates(self, queries: Block, share: float, count: int) -> np.ndarray:
+        shortlists = new_shortlists(queries.columns["itself"], count, self.n_bags, self.bar)
+        n_probes, owners = share * len(self.centres), queries.owners
+        # A large bag is cut like several small ones, so that its probes take bounded memory.
+        step = int(_PROBES_A_BATCH / (n_probes + 1))
+        for start in range(0, len(owners), step):
+            points, askers = queries.values[start : start + step], owners[start : start + step]
+            offsets = np.unique(np.clip(queries.offsets - start, 0, len(points)))
+            probes = choose_probes(points, offsets, self.centres, self.shells, n_probes)
+            lists = (self.centres, self.starts, self.codes.arrays, self.owners)
+            scan_cells(points, askers, probes, *lists, shortlists)
+        return shortlisted(shortlists)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from numbers import Real
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -25,7 +25,7 @@ METHODS = ("auto", "exact", "approximate")
 _EXACT_INSTANCES = 100_000
 _EXACT_BAGS = 100
 # What finding every bag's radius may cost, in multiplications: some minutes of one core, or so much a bag.
-_MOST_WORK, _LEAST_WORK_A_BAG = 5e12, 1e7
+_MOST_WORK, _LEAST_WORK_A_BAG = 5e12, 2e7
 _CALIBRATION_BAGS = 128
 
 
@@ -43,8 +43,8 @@ class BagNeighbors(BagEstimator):
     ----------
     n_neighbors : how many `kneighbors` finds by default, and the number that recall is tuned for.
     metric, rank : as in `pairwise_bag_distances`.
-    method : ``"exact"`` or ``"approximate"``. ``"auto"`` is approximate past 100,000 instances, unless the
-        index turns out to save nothing.
+    method : ``"exact"`` or ``"approximate"``. ``"auto"`` is approximate past 100,000 instances. An index
+        that turns out to save nothing at the wanted recall is not used.
     recall : the share of true neighbours that the approximate search should find.
     scale : as in `pairwise_bag_distances`. By default distances are in the data's own units.
 
@@ -63,7 +63,9 @@ class BagNeighbors(BagEstimator):
 
     metric_: Metric
     references_: References
+    radii_: np.ndarray | None
     seed_: int
+    _outdated: ClassVar = {1: ("index_", "setting_", "reverse_setting_")}
 
     def __init__(
         self,
@@ -93,39 +95,49 @@ class BagNeighbors(BagEstimator):
         bags, self.seed_ = self._training_bags(X), seed_from(self.random_state)
         self.metric_ = Metric.fit(bags, self.metric, self.rank, self.scale, self.seed_)
         self.references_ = References(bags)
+        self.radii_ = None
+        self._rebuild()
+        return self
+
+    def _rebuild(self) -> None:
+        """Make and tune the index, if there is to be one."""
+        bags = self.references_.bags
         self.index_: Index | None = None
         self.setting_: Setting | None = None
-        self.radii_: np.ndarray | None = None
-        self.reverse_setting_: Setting | None = None
         large = bags.n_instances > _EXACT_INSTANCES and len(bags) > _EXACT_BAGS
         if len(bags) > 1 and (self.method == "approximate" or (self.method == "auto" and large)):
             with serial_blas():
-                self.index_ = build_index(self.references_.bags, self.metric_, self.seed_)
-            self.setting_ = self._tuned(min(self.n_neighbors, len(bags) - 1))
+                self.index_ = build_index(bags, self.metric_, self.seed_)
+            k = min(self.n_neighbors, len(bags) - 1)
+            self.setting_ = tune(bags, self.metric_, self.index_, k, self.recall, self.seed_)
             # An index that loses to the exact search at this recall may still be needed to estimate radii.
-            if not self.setting_ and self._exact_work * len(bags) <= _MOST_WORK:
+            if not self.setting_ and self._effort_for_radii >= 1:
                 self.index_ = None
-        return self
+        self._tune_reverse()
 
-    def _tuned(self, k: int, radii: np.ndarray | None = None) -> Setting | None:
-        """None if the exact search should serve, because the recall would cost as much."""
-        if self.index_ is None or (radii is not None and self.setting_ is None):
-            return None
-        most, auto = self.index_.greatest_effort, self.method == "auto"
-        most = min(most, self._exact_work / self._work(1)) if auto else most
-        setting = tune(
-            self.references_.bags, self.metric_, self.index_, k, self.recall, most, self.seed_, radii
-        )
-        return None if auto and setting.recall < self.recall else setting
+    def _tune_reverse(self) -> None:
+        self.reverse_setting_: Setting | None = None
+        if self.setting_ and self.radii_ is not None:
+            self.reverse_setting_ = tune(
+                self.references_.bags,
+                self.metric_,
+                self._reverse_index,
+                1,
+                self.recall,
+                self.seed_,
+                self.radii_,
+            )
 
     @property
-    def _exact_work(self) -> float:
-        sizes = self.references_.sizes
-        return sizes.sum() * sizes.mean() * self.n_features_in_
+    def _reverse_index(self) -> Index:
+        assert self.index_ and self.radii_ is not None
+        return self.index_.reaching(np.minimum(self.radii_ / np.float32(self.metric_.unit), 1e15))
 
-    def _work(self, effort: float) -> float:
-        size = self.references_.sizes.mean()
-        return self.index_.work(effort, size, self.n_features_in_) if self.index_ else 0
+    @property
+    def _effort_for_radii(self) -> float:
+        sizes = self.references_.sizes
+        exact_work = sizes.sum() * sizes.mean() * self.n_features_in_
+        return max(_MOST_WORK / len(sizes), _LEAST_WORK_A_BAG) / exact_work
 
     @property
     def method_(self) -> str:
@@ -153,11 +165,9 @@ class BagNeighbors(BagEstimator):
         bags, self.radii_recall_ = self.references_.bags, self.recall_
         if k >= len(bags):
             return np.full(len(bags), np.inf, np.float32)
-        allowed = max(_MOST_WORK / len(bags), _LEAST_WORK_A_BAG)
-        work = self._work(self.setting_.effort) if self.setting_ else self._exact_work
-        if self.index_ is None or work <= allowed:
+        index, effort = self.index_, self._effort_for_radii
+        if index is None or effort >= (self.setting_.effort if self.setting_ else 1):
             return self.search(None, k, reverse=False).distances[:, -1].copy()
-        index, effort = self.index_, allowed / self._work(1)
 
         def nearest(itself: np.ndarray, count: int) -> np.ndarray:
             sides = (bags[itself], itself, bags, self.metric_)
@@ -177,10 +187,8 @@ class BagNeighbors(BagEstimator):
         Where that would take more than some minutes, the radii are estimated by a lighter search.
         `radii_recall_` is the share of neighbours that it found.
         """
-        self.radii_ = radii = self._radii(k)
-        if self.index_:
-            self.index_ = self.index_.with_radii(radii / np.float32(self.metric_.unit))
-        self.reverse_setting_ = self._tuned(1, radii)
+        self.radii_ = self._radii(k)
+        self._tune_reverse()
 
     def search(self, bags: Bags | None, k: int, reverse: bool) -> Found:
         """`kneighbors` on checked bags. If `reverse`, also the fitted bags whose radius each lies within."""
@@ -193,12 +201,11 @@ class BagNeighbors(BagEstimator):
         )
         if not (self.index_ and self.setting_) or (reverse and not self.reverse_setting_):
             return search_exactly(*sides, k, self.radii_ if reverse else None)
-        effort = min(self.setting_.effort * max(1, k / self.setting_.k), self.index_.greatest_effort)
-        found = fill_gaps(
-            search_index(*sides, self.index_, replace(self.setting_, k=k, effort=effort)), *sides
-        )
+        effort = self.setting_.effort * max(1, k / self.setting_.k)
+        if effort >= 1 and not reverse:
+            return search_exactly(*sides, k)
+        found = fill_gaps(search_index(*sides, self.index_, Setting(k, effort, 0)), *sides)
         if reverse and self.reverse_setting_:
-            return replace(
-                found, reached=search_index(*sides, self.index_, self.reverse_setting_, self.radii_).reached
-            )
+            citers = search_index(*sides, self._reverse_index, self.reverse_setting_, self.radii_)
+            return replace(found, reached=citers.reached)
         return found

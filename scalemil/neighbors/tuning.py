@@ -11,23 +11,27 @@ from scalemil.neighbors.exact import Found, search_exactly
 from scalemil.neighbors.thinning import draw_bags
 
 _MOST_QUERIES, _LEAST_QUERIES, _QUERY_INSTANCES = 400, 16, 2**15
+_LEAST_EFFORT = 2.0**-12
 _REFINEMENTS = 3
+# The sample's recall must pass the target by this many standard errors.
+_MARGIN = 2
 
 
 def _least_effort(
-    measure: Callable[[float], tuple[float, float]], most: float, target: float
-) -> tuple[float, float]:
-    """The effort at which the recall passes `target` by its standard error, and that recall."""
+    measure: Callable[[float], tuple[float, float]], target: float
+) -> tuple[float, float] | None:
+    """The effort that reaches `target`, and its recall. None if that is no less than the exact search's."""
 
     def enough(effort: float) -> float | None:
         recall, error = measure(effort)
-        return recall if recall - error >= target or effort >= most else None
+        return recall if recall - _MARGIN * error >= target else None
 
-    high = min(1.0, most)
+    high = _LEAST_EFFORT
     while (recall := enough(high)) is None:
-        high = min(2 * high, most)
+        if (high := 2 * high) >= 1:
+            return None
     low = high / 2
-    for _ in range(_REFINEMENTS if high > 1 and recall >= target else 0):
+    for _ in range(_REFINEMENTS if high > _LEAST_EFFORT else 0):
         middle = (low * high) ** 0.5
         better = enough(middle)
         low, high, recall = (middle, high, recall) if better is None else (low, middle, better)
@@ -48,13 +52,12 @@ def tune(
     index: Index,
     k: int,
     target: float,
-    most: float,
     seed: int,
     radii: np.ndarray | None = None,
-) -> Setting:
+) -> Setting | None:
     """The setting that finds `target` of the `k` nearest, or with `radii` of the bags that a query reaches.
 
-    The queries are references, each hidden from itself. The effort stops at `most`, whatever the recall.
+    The queries are references, each hidden from itself. None if the exact search costs no more.
     """
     n_queries = int(np.clip(_QUERY_INSTANCES / references.sizes.mean(), _LEAST_QUERIES, _MOST_QUERIES))
     itself = draw_bags(len(references), n_queries, seed + 1)
@@ -73,4 +76,5 @@ def tune(
         found = search_index(queries, itself, references, metric, index, Setting(width, effort, 0), radii)
         return _share_found(count(found), count(truth))
 
-    return Setting(width, *_least_effort(measure, most, target))
+    found = _least_effort(measure, target)
+    return found and Setting(width, *found)

@@ -71,7 +71,7 @@ def test_radii_from_a_lighter_search_are_close_and_say_so(monkeypatch):
     bags = sm.make_bags(800, 6, 9).load()
     exact = sm.CitationKNN(8, 10, metric="chamfer").fit(bags).neighbors_
     monkeypatch.setattr(search, "_MOST_WORK", 0)
-    monkeypatch.setattr(search, "_LEAST_WORK_A_BAG", 2e5)
+    monkeypatch.setattr(search, "_LEAST_WORK_A_BAG", 2e3)
     light = sm.CitationKNN(8, 10, metric="chamfer", method="approximate").fit(bags).neighbors_
     assert light.radii_recall_ < 0.9 < exact.radii_recall_
     assert abs(np.median(light.radii_ / exact.radii_) - 1) < 0.02

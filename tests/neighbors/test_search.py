@@ -40,7 +40,7 @@ def test_the_reported_recall_holds_on_new_queries(metric):
     truth = sm.pairwise_bag_distances(QUERIES, BAGS, metric)
     assert 0.9 <= index.recall_ <= 1
     assert abs(recall(positions, truth.argsort()[:, :10]) - index.recall_) < 0.04
-    assert index.setting_.effort < index.index_.greatest_effort
+    assert index.method_ == "approximate"
     assert_allclose(found, np.take_along_axis(truth, positions, axis=1), rtol=1e-5)
 
 
