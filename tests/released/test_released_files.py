@@ -7,13 +7,15 @@ import numpy as np
 import pytest
 
 import scalemil as sm
-from tests.released import make_parts
+from tests.released import make_indexes, make_parts
 from tests.released.make import outputs
 
 HERE = Path(__file__).parent
 
 
-@pytest.mark.parametrize("folder", sorted(HERE.glob("format-*")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "folder", [path.parent for path in sorted(HERE.glob("format-*/store"))], ids=lambda path: path.name
+)
 def test_the_store_opens_whole(folder):
     bags, expected = sm.open_bags(folder / "store"), json.loads((folder / "expected.json").read_text())
     assert np.concatenate(list(bags)).sum(dtype=float) == pytest.approx(expected["total"])
@@ -34,3 +36,11 @@ def test_an_encoder_or_variant_gives_the_same_output(path):
     with np.load(path.parent / "expected.npz") as expected:
         found = make_parts.outputs(sm.load_model(path), sm.open_bags(path.parents[1] / "store")[:6])
         assert found == pytest.approx(expected[path.stem], rel=1e-3, abs=2e-3)
+
+
+@pytest.mark.parametrize("path", sorted(HERE.glob("format-*/indexes/*.smil")), ids=lambda path: path.stem)
+def test_an_index_gives_the_same_votes(path):
+    model = sm.load_model(path)
+    assert model.neighbors_.method_ == "approximate"
+    with np.load(path.parent / "expected.npz") as expected:
+        assert make_indexes.outputs(model) == pytest.approx(expected[path.stem], abs=1e-4)
