@@ -109,7 +109,8 @@ class Location:
             with open(draft, "wb", buffering=0) as owner:
                 with open(owner.fileno(), "wb", closefd=False) as file:
                     yield file
-                os.fsync(owner.fileno())
+                if owner.tell():
+                    os.fsync(owner.fileno())
             self.parent.make_folder()
             os.replace(draft, self.path)
         except BaseException:

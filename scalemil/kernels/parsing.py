@@ -58,6 +58,16 @@ def _leading_zeros(typing_context: Any, word: Any) -> Any:
     return types.uint64(types.uint64), generate
 
 
+@intrinsic
+def _pointer(typing_context: Any, data: Any) -> Any:
+    """An array that is passed to a function has its references counted, which costs as much as a number."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.make_array(data)(context, builder, args[0]).data
+
+    return types.CPointer(types.uint8)(data), generate
+
+
 @kernel
 def _digit(byte: Any) -> Any:
     """Ten or more if `byte` is no digit."""
@@ -93,12 +103,14 @@ def _double_bits(digits: Any, power: int) -> Any:
 
 
 @register_jitable(inline="always")
-def _number(data: np.ndarray, at: Any, decimal: int) -> tuple[Any, Any]:
+def _number(data: Any, at: Any, decimal: int) -> tuple[Any, Any]:
     """The bits of the number at `at`, or `_REFUSED`; and where reading stopped."""
     negative = data[at] == _MINUS
     at += _U(negative | (data[at] == _PLUS))
     digits, power, start, cut = _U(0), 0, at, False
-    while _digit(data[at]) < _TEN and digits < _ROOM_FOR_A_DIGIT:
+    while _digit(data[at]) < _TEN:
+        if digits >= _ROOM_FOR_A_DIGIT:
+            return _REFUSED, at
         digits, at = digits * _TEN + _digit(data[at]), at + _ONE
     if data[at] == decimal:
         start, at = start + _ONE, at + _ONE
@@ -108,19 +120,21 @@ def _number(data: np.ndarray, at: Any, decimal: int) -> tuple[Any, Any]:
             else:
                 cut = True
             at += _ONE
-    whole = at > start
+    if at == start:
+        return _REFUSED, at
     if data[at] | 32 == _LETTER_E:
         sign = -1 if data[at + _ONE] == _MINUS else 1
         at += _ONE + _U((sign < 0) | (data[at + _ONE] == _PLUS))
         start, exponent = at, 0
         while _digit(data[at]) < _TEN and exponent < 10_000:
             exponent, at = 10 * exponent + data[at] - _ZERO, at + _ONE
-        whole &= at > start
+        if at == start:
+            return _REFUSED, at
         power += sign * exponent
     word = _double_bits(digits, power)
     # Digits past the 19th matter only if the next integer up would round elsewhere.
-    if not whole or (cut and word != _double_bits(digits + _ONE, power)):
-        word = _REFUSED
+    if word == _REFUSED or (cut and word != _double_bits(digits + _ONE, power)):
+        return _REFUSED, at
     return word | (_U(negative) << _U(63)), at
 
 
@@ -155,7 +169,7 @@ def parse_lines(
             if quoted:
                 at += _ONE
             if slot >= 0:
-                word, at = _number(data, at, decimal)
+                word, at = _number(_pointer(data), at, decimal)
                 if word == _REFUSED:
                     return -1
                 bits[_U(row), _U(slot)] = word
@@ -232,7 +246,7 @@ def parse_pairs(
                 index, at = min(10 * index + data[at] - _ZERO, 2**31 - 1), at + _ONE
             paired = at > cell and data[at] == _COLON
             if paired:
-                word, at = _number(data, at + _ONE, _POINT)
+                word, at = _number(_pointer(data), at + _ONE, _POINT)
             if word == _REFUSED or data[at] != _HASH:
                 while not _parts_pairs(data[at]) and data[at] != _NEWLINE:
                     word, paired, at = _REFUSED, paired and data[at] != _COLON, at + _ONE

@@ -18,10 +18,8 @@ def _itself(block: Block) -> Block:
     return block
 
 
-def blocks_in_order(bags: Bags, per_value: int = 0) -> Iterator[Block]:
-    """`per_value` is the bytes that the exporter needs for each value."""
-    blocks = plan_blocks(bags, per_instance=per_value * bags.n_features, in_order=True)
-    return blocks.stream(_itself, title="Writing")
+def blocks_in_order(bags: Bags) -> Iterator[Block]:
+    return plan_blocks(bags, in_order=True).stream(_itself, title="Writing")
 
 
 def _per_bag(values: np.ndarray, name: str) -> Any:

@@ -2,8 +2,8 @@
 
 import gzip
 from collections.abc import Iterator
-from contextlib import nullcontext
-from itertools import pairwise
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,9 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from scalemil.bags.block import Block
 from scalemil.bags.collection import Bags, as_bags
+from scalemil.engine import executor, settings
 from scalemil.errors import InputError
 from scalemil.io.exporters.rows import (
     bag_table,
@@ -27,7 +29,7 @@ from scalemil.io.readers.options import LONGEST_LINE, MOST_TEXT_COLUMNS, check_l
 from scalemil.io.readers.roles import KEPT_PREFIX
 from scalemil.io.results import as_arrow, csv_header, keep_as_text
 
-_TEXT_BYTES_A_VALUE = 48
+_VALUES_AT_ONCE = 2**17
 
 
 def _widened(values: np.ndarray) -> np.ndarray:
@@ -42,6 +44,18 @@ def _number_rows(values: np.ndarray) -> list[bytes]:
     rows[0] = rows[0].removeprefix(b"[[")
     rows[-1] = rows[-1].removesuffix(b"]]")
     return rows
+
+
+def _slices(block: Block) -> Iterator[slice]:
+    """Text takes many times the memory of its numbers, so even one bag is spelled in parts."""
+    step = max(1, _VALUES_AT_ONCE // block.values.shape[1])
+    return (slice(start, start + step) for start in range(0, len(block.values), step))
+
+
+def _lines(before: Any, rows: list[bytes], after: Any) -> bytes:
+    pieces = np.empty((len(rows), 3), object)
+    pieces[:, 0], pieces[:, 1], pieces[:, 2] = before, np.fromiter(rows, object), after
+    return b"".join(pieces.ravel().tolist())
 
 
 def _csv_cells(column: Any) -> Any:
@@ -59,7 +73,7 @@ def _for_text(data: Any) -> Bags:
 
 def _csv_parts(bags: Bags) -> Iterator[bytes]:
     described = bag_table(bags)
-    for number, block in enumerate(blocks_in_order(bags, _TEXT_BYTES_A_VALUE)):
+    for number, block in enumerate(blocks_in_order(bags)):
         keys = described.take(block.positions)
         titles = keys.column_names
         cells = [pc.binary_join_element_wise(*map(_csv_cells, keys.columns), ",").take(block.owners)]
@@ -70,19 +84,22 @@ def _csv_parts(bags: Bags) -> Iterator[bytes]:
             cells += [_csv_cells(as_arrow(part)) for part in parts]
         if not number:
             yield csv_header(distinct_titles(titles + feature_titles(bags)))
-        starts = pc.binary_join_element_wise(*cells, "", ",").cast(pa.binary()).to_numpy()
-        pieces = [b"\n"] * (3 * len(starts))
-        pieces[0::3], pieces[1::3] = starts.tolist(), _number_rows(block.values)
-        yield b"".join(pieces)
+        starts = pc.binary_join_element_wise(*cells, "", ",").cast(pa.binary())
+        for rows in _slices(block):
+            yield _lines(starts[rows].to_numpy(), _number_rows(block.values[rows]), b"\n")
+
+
+def _gzipped(parts: Iterator[bytes]) -> Iterator[bytes]:
+    """A gzip file may have many members, so threads can make one each."""
+    while some := list(islice(parts, 2 * settings.workers())):
+        yield from executor.run(partial(gzip.compress, compresslevel=1), some, local=True)
 
 
 def write_csv(bags: Any, path: Any, *, overwrite: bool = False) -> None:
     """Write a row an instance: bag, labels, group, per-instance columns, features. ``.gz`` compresses."""
-    bags = _for_text(bags)
+    parts = _csv_parts(_for_text(bags))
     with output_file(path, overwrite) as file:
-        packed = str(path).lower().endswith(".gz")
-        with gzip.GzipFile("", "wb", 1, file) if packed else nullcontext(file) as stream:
-            stream.writelines(_csv_parts(bags))
+        file.writelines(_gzipped(parts) if str(path).lower().endswith(".gz") else parts)
 
 
 def _arff_label(column: Any) -> tuple[str, list[str]]:
@@ -116,21 +133,32 @@ def write_arff(bags: Any, path: Any, *, overwrite: bool = False) -> None:
         *(f"@attribute {quote(name)} {kind}" for name, (kind, _) in labels.items()),
         "@data\n",
     ]
+    _check_line(len(header[1].encode()), "The list of ids")
+    starts = np.array([f'{name},"'.encode() for name in ids], object)
+    tails = zip(['"'] * len(ids), *(cells for _, cells in labels.values()), strict=True)
+    ends = np.array([(",".join(cells) + "\n").encode() for cells in tails], object)
     with output_file(path, overwrite) as file:
-        file.write(_within_limit("\n".join(header).encode(), "The list of ids"))
-        for block in blocks_in_order(bags, _TEXT_BYTES_A_VALUE):
-            rows = _number_rows(block.values)
-            for at, (start, stop) in zip(
-                block.positions.tolist(), pairwise(block.offsets.tolist()), strict=True
-            ):
-                ending = "".join([f",{cells[at]}" for _, cells in labels.values()])
-                line = b'%b,"%b"%b\n' % (ids[at].encode(), b"\\n".join(rows[start:stop]), ending.encode())
-                file.write(_within_limit(line, f"Bag {ids[at]}"))
+        file.write("\n".join(header).encode())
+        for block in blocks_in_order(bags):
+            file.writelines(_arff_parts(block, starts[block.positions], ends[block.positions]))
 
 
-def _within_limit(line: bytes, what: str) -> bytes:
-    if len(line) > LONGEST_LINE:
+def _arff_parts(block: Block, starts: np.ndarray, ends: np.ndarray) -> Iterator[bytes]:
+    """A line a bag: its start, its instances with an escaped line feed between them, and its end."""
+    before, after = np.empty((2, len(block.values)), object)
+    before[:], after[:] = b"", b"\\n"
+    before[block.offsets[:-1]], after[block.offsets[1:] - 1] = starts, ends
+    owners, lengths = block.owners, np.fromiter(map(len, starts + ends), np.int64)
+    for some in _slices(block):
+        rows = _number_rows(block.values[some])
+        np.add.at(lengths, owners[some], np.fromiter(map(len, rows), np.int64) + 2)
+        longest = lengths.argmax()
+        _check_line(lengths[longest], f"Bag {starts[longest][:-2].decode()}")
+        yield _lines(before[some], rows, after[some])
+
+
+def _check_line(length: int, what: str) -> None:
+    if length > LONGEST_LINE:
         raise InputError(
             f"{what} needs an ARFF line of over {LONGEST_LINE >> 20} MiB, the limit. Write Parquet."
         )
-    return line

@@ -22,7 +22,7 @@ from scalemil.io.readers.grouping import Grouper, find_runs
 from scalemil.io.readers.options import Options, listed
 from scalemil.io.readers.roles import BAG, Names, assign_roles
 from scalemil.io.readers.spool import merge_ranges
-from scalemil.io.readers.tables import to_column
+from scalemil.io.readers.tables import to_columns
 
 _BAG = (*BAG, "sample(_?(id|name))?")
 # Below this mean length of a run of rows, reading in place spends its time on seeks.
@@ -134,8 +134,8 @@ def read_anndata(path: Path, options: Options) -> Source:
         roles = assign_roles(
             names, replace(options, bag=options.bag or names.usual(_BAG, "--bag", ())), features=False
         )
-        table = pa.table({name: _column(obs[name]) for name in roles.keys + roles.per_instance})
-        columns = {role: to_column(table.select(parts), origin) for role, parts in roles.columns.items()}
+        table = pa.table({name: _column(obs[name]) for name in roles.keys + roles.kept})
+        columns = to_columns(table, roles, origin)
         if "coords" not in columns and isinstance(file.get("obsm/spatial"), h5py.Dataset):
             columns["coords"] = file["obsm/spatial"][()]
         genes = None if matrix.key.startswith("obsm/") else _column(file["var"][file["var"].attrs["_index"]])

@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from scalemil.bags.source import Source
 from scalemil.errors import InputError
-from scalemil.io.readers.arff_syntax import Attribute, read_header, split_row, unquote
+from scalemil.io.readers.arff_syntax import Attribute, read_header, split_row, unescape, unquote
 from scalemil.io.readers.dialect import Dialect
 from scalemil.io.readers.grouping import Grouper, find_runs
 from scalemil.io.readers.hidden_labels import refuse_hidden_label
 from scalemil.io.readers.options import MOST_TEXT_COLUMNS, Options, check_limit, check_width, listed
-from scalemil.io.readers.parser import Parser, in_parallel
+from scalemil.io.readers.parser import STRETCH_BYTES, Parser, in_parallel
 from scalemil.io.readers.roles import BAG, GROUP, LABEL, Names, Roles, assign_roles
 from scalemil.io.readers.tables import Piece, spool_pieces
 from scalemil.io.readers.text import Stretch, TextFile
@@ -98,7 +98,7 @@ def _as_csv(cell: str) -> str:
     return '"' + unquote(cell).replace('"', '""').replace("\n", " ") + '"'
 
 
-def _stretch_of(rows: list[str], lines: list[int] | np.ndarray) -> Stretch:
+def _stretch_of(rows: list[str], lines: list[int]) -> Stretch:
     return Stretch("\n".join([*rows, ""]).encode(), 0, len(rows), np.asarray(lines, np.int64))
 
 
@@ -108,7 +108,7 @@ def _parser(file: TextFile, names: list[str], roles: Roles, skip: int, words: li
     # A made-up row tells the parser which columns hold text.
     example = {item.name: (item.values or ["text"])[-1] for item in words if item.kind != "numeric"}
     rows = [[example.get(name, "0") for name in names]]
-    return Parser(file, Dialect(",", ".", skip, names, len(names), [], rows, 0, False), roles)
+    return Parser(file, Dialect(",", ".", skip, names, rows, n_named=len(names)), roles)
 
 
 def _flat_piece(parser: Parser, stretch: Stretch) -> Piece:
@@ -120,25 +120,44 @@ def _flat_piece(parser: Parser, stretch: Stretch) -> Piece:
     return parser(stretch)
 
 
+def _instances(cell: str) -> Iterator[list[str]]:
+    """The rows in a bag's cell, a few at a time, so that a huge one is not copied whole."""
+    quoted = cell[:1] in ("'", '"') and cell[-1] == cell[0]
+    at, end = int(quoted), 0 if cell == "?" else len(cell) - quoted
+    while at < end:
+        stop = cell.find("\\n", at + STRETCH_BYTES, end)
+        stop = end if stop < 0 else stop
+        text = unescape(cell[at:stop].replace("\\n", "\n")).replace("'", '"')
+        yield [row.rstrip(", ").partition(",{")[0] for row in text.split("\n") if row.strip()]
+        at = stop + 2
+
+
 def _relational_piece(parser: Parser, roles: Roles, names: list[str], at_bag: int, stretch: Stretch) -> Piece:
-    rows = list(_rows(parser.file, stretch, len(names)))
-    keys = {name: [unquote(cells[names.index(name)]) for _, cells in rows] for name in roles.keys}
-    instances, sizes = [], []
-    for number, (line, cells) in enumerate(rows):
-        name = _as_csv(keys[roles.bag][number] if roles.bag else f"in line {line}")
-        text = "" if cells[at_bag] == "?" else unquote(cells[at_bag].replace("\\n", "\n"))
-        own = [row.rstrip(", ") for row in text.replace("'", '"').split("\n") if row.strip()]
-        instances += [f"{name},{row.partition(',{')[0]}" for row in own]
-        sizes.append(len(own))
-    lines = np.array([line for line, _ in rows], np.int64)
-    table = pa.table({name: pa.array(cells, pa.string()) for name, cells in keys.items()})
-    runs = find_runs(table, roles, lines, np.array(sizes, np.int64))
-    piece = parser(_stretch_of(instances, np.repeat(lines, runs.lengths)))
-    if len(piece.values) != len(instances):
+    bags = dict(_rows(parser.file, stretch, len(names)))
+    places = {name: names.index(name) for name in roles.keys}
+    keys = {name: [unquote(cells[at]) for cells in bags.values()] for name, at in places.items()}
+    pieces, rows, lines, sizes, held = [], [], [], [0] * len(bags), 0
+    for number, (line, cells) in enumerate(bags.items()):
+        name = _as_csv(cells[places[roles.bag]] if roles.bag else f"in line {line}")
+        for own in _instances(cells[at_bag]):
+            rows += [f"{name},{row}" for row in own]
+            lines += [line] * len(own)
+            sizes[number] += len(own)
+            if (held := held + sum(map(len, own))) > 2 * STRETCH_BYTES:
+                pieces.append(parser(_stretch_of(rows, lines)))
+                rows, lines, held = [], [], 0
+    pieces.append(parser(_stretch_of(rows, lines)))
+    values = np.concatenate([piece.values for piece in pieces])
+    if len(values) != sum(sizes):
         raise InputError(
-            f"{parser.file.name}, lines {lines[0]} to {lines[-1]}: a bag has a row that is no instance."
+            f"{parser.file.name}, lines {min(bags)} to {max(bags)}: a bag has a row that is no instance."
         )
-    return replace(piece, runs=runs)
+    table = pa.table({name: pa.array(cells, pa.string()) for name, cells in keys.items()})
+    return Piece(
+        find_runs(table, roles, np.fromiter(bags, np.int64), np.array(sizes, np.int64)),
+        values,
+        {role: np.concatenate([piece.columns[role] for piece in pieces]) for role in roles.columns},
+    )
 
 
 def _read_relational(
@@ -168,7 +187,7 @@ def _read_relational(
     to_piece = partial(
         _relational_piece, parser, roles, [item.name for item in attributes], attributes.index(bag)
     )
-    pieces = in_parallel(to_piece, file, file.stretches(2**21, skip=skip))
+    pieces = in_parallel(to_piece, file, file.stretches(STRETCH_BYTES, skip=skip))
     return spool_pieces(pieces, Grouper(roles, file.name, ".", row_a_bag=True), options)
 
 
@@ -181,7 +200,7 @@ def read_arff(file: TextFile, options: Options) -> Source:
         options = _with_defaults(file, relation, attributes, options, relational=False)
         roles = assign_roles(Names(names, file.name), options)
         parser = _parser(file, names, roles, skip, attributes)
-        pieces = in_parallel(partial(_flat_piece, parser), file, file.stretches(2**21, skip=skip))
+        pieces = in_parallel(partial(_flat_piece, parser), file, file.stretches(STRETCH_BYTES, skip=skip))
         source = spool_pieces(pieces, Grouper(roles, file.name, "."), options)
         refuse_hidden_label(source, options)
     source.checked = True

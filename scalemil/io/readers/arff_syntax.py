@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from scalemil.errors import InputError
 from scalemil.io.readers.text import TextFile
 
-_QUOTED = r"""'[^'\\]*(?:\\.[^'\\]*)*'|"[^"\\]*(?:\\.[^"\\]*)*\""""
+# The first of each pair is only a quick way through long text that has no escaped quote.
+_QUOTED = "|".join(rf"{mark}[^{mark}]*+(?<!\\){mark}|{mark}(?:[^{mark}\\]++|\\.)*+{mark}" for mark in "'\"")
 _CELL = re.compile(rf"\s*({_QUOTED}|[^,\t]*)[ ]*(?:,|\t|$)")
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\S.*)", re.IGNORECASE)
 _WEIGHT = re.compile(r"[,\s]\s*\{[-+.\deE]+\}\s*$")
@@ -19,12 +20,12 @@ def quote(text: str) -> str:
     return "'" + text.translate(_ESCAPING) + "'"
 
 
+def unescape(text: str) -> str:
+    return re.sub(r"\\(.)", lambda found: _UNESCAPES.get(found[1], found[1]), text) if "\\" in text else text
+
+
 def unquote(cell: str) -> str:
-    if len(cell) < 2 or cell[0] not in "'\"" or cell[-1] != cell[0]:
-        return cell
-    if "\\" not in cell:
-        return cell[1:-1]
-    return re.sub(r"\\(.)", lambda found: _UNESCAPES.get(found[1], found[1]), cell[1:-1])
+    return unescape(cell[1:-1]) if len(cell) > 1 and cell[0] in "'\"" and cell[-1] == cell[0] else cell
 
 
 def split_row(line: str) -> list[str]:

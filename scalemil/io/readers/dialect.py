@@ -56,15 +56,15 @@ class Dialect:
     skip: int
     #: A name for each column: its number from 1 where the file gives none.
     names: list[str]
-    #: How many columns the file itself names.
-    n_named: int
-    #: Columns with no name and, as far as seen, no content.
-    blank: list[str]
     #: The first rows of data.
     rows: list[list[str]]
-    titles: int
+    #: How many columns the file itself names.
+    n_named: int = 0
+    #: Columns with no name and, as far as seen, no content.
+    blank: Sequence[str] = ()
+    titles: int = 0
     #: Whether the header ends as ``[labels]`` does, which stands for any number of cells.
-    open_ended: bool
+    open_ended: bool = False
 
     @property
     def filled(self) -> list[str]:
@@ -249,6 +249,5 @@ def sniff(file: TextFile, options: Options, is_data: Callable[[list[str]], bool]
     names, n_named, blank = _names([] if header is None else seen[header][1], lines[:skip], rows)
     decimal = options.decimal or _decimal(rows, delimiter, file.name)
     open_ended = header is not None and _is_open_ended(seen[header][1])
-    return Dialect(
-        delimiter, decimal, skip, names, n_named, blank, rows, start - (header is not None), open_ended
-    )
+    titles = start - (header is not None)
+    return Dialect(delimiter, decimal, skip, names, rows, n_named, blank, titles, open_ended)

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -10,33 +12,25 @@ from scalemil.bags.source import PackedSource, Source
 from scalemil.engine import budget
 from scalemil.errors import InputError
 from scalemil.io.readers.arrays import group_matrix
-from scalemil.io.readers.dialect import sniff
+from scalemil.io.readers.dialect import Dialect, sniff
 from scalemil.io.readers.options import Options, check_width
-from scalemil.io.readers.parser import Parser, in_parallel, parse_number, plain_numbers
+from scalemil.io.readers.parser import STRETCH_BYTES, Parser, in_parallel
 from scalemil.io.readers.roles import Names, Roles
-from scalemil.io.readers.text import TextFile, inner_suffix
+from scalemil.io.readers.text import Stretch, TextFile, inner_suffix
 
+_COMMENT = re.compile(b"#.*")
 _DIMENSIONS = re.compile(r"\s*#\s*number of dimensions", re.IGNORECASE)
 
 
-def _numbers(cells: list[str], lines: Iterable[int], file: TextFile) -> np.ndarray:
-    if (values := plain_numbers(cells, ".")) is not None:
-        return values
-    values = np.empty(len(cells))
-    for at, (cell, line) in enumerate(zip(cells, lines, strict=True)):
-        try:
-            values[at] = parse_number(cell, ".")
-        except ValueError:
-            raise InputError(
-                f"{file.name}, line {line}: {cell[:60]!r} is not a number. Correct it."
-            ) from None
-    return values
-
-
-def _require_room(file: TextFile) -> None:
-    budget.require(
-        8 * (file.size or 4 * file.path.stat().st_size), f"Reading {file.name}", "use a long table"
-    )
+def _numbers(file: TextFile, dialect: Dialect, stretches: Iterable[Stretch]) -> np.ndarray:
+    """A table that has only numbers."""
+    parser = Parser(file, dialect, Roles(None, [], None, Names(dialect.filled, file.name).all))
+    parts, held = [], 0
+    for cells in in_parallel(parser.cells, file, stretches):
+        parts.append(cells.numbers)
+        held += cells.numbers.nbytes
+        budget.require(2 * held, f"Reading {file.name}", "use a long table")
+    return np.concatenate(parts)
 
 
 def is_value_listing(file: TextFile) -> bool:
@@ -45,13 +39,13 @@ def is_value_listing(file: TextFile) -> bool:
 
 def read_value_listing(file: TextFile) -> Source:
     """The numbers of features and of bags; then each bag's size, instances and label."""
-    _require_room(file)
-    lines = {number: cell for number, line in file.lines() if (cell := line.strip()) and cell[0] != "#"}
-    values = _numbers(list(lines.values()), lines, file)
+    stretches = (replace(each, data=_COMMENT.sub(b"", each.data)) for each in file.stretches(STRETCH_BYTES))
+    values = _numbers(file, Dialect(";", ".", 0, ["value"], rows=[["0"]]), stretches).ravel()
 
     def count(at: int, what: str) -> int:
         if at >= len(values) or not 0 <= values[at] <= len(values) or values[at] % 1:
-            place = f"line {list(lines)[at]}" if at < len(values) else "at its end"
+            lines = (f"line {number}" for number, line in file.lines() if line.strip()[:1] not in ("", "#"))
+            place = next(islice(lines, at, None), "at its end")
             raise InputError(f"{file.name}, {place}: expected {what}. Is a value missing or extra before?")
         return int(values[at])
 
@@ -73,13 +67,6 @@ def read_value_listing(file: TextFile) -> Source:
     return source
 
 
-def _matrix(file: TextFile, options: Options) -> np.ndarray:
-    _require_room(file)
-    dialect = sniff(file, options)
-    parser = Parser(file, dialect, Roles(None, [], None, Names(dialect.filled, file.name).all))
-    return np.concatenate([cells.numbers for cells in in_parallel(parser.cells, file, parser.stretches())])
-
-
 def read_three_files(folder: Path, options: Options) -> Source | None:
     """A matrix with a column or a row an instance, and two files with a bag id and a label for each."""
     paths = [path for path in sorted(folder.iterdir()) if inner_suffix(path) in (".csv", ".tsv", ".txt")]
@@ -96,7 +83,8 @@ def read_three_files(folder: Path, options: Options) -> Source | None:
     }
     # There are more bags than classes; if not, the names must tell.
     bag, label = sorted(columns, key=lambda name: (-len(set(columns[name])), "label" in name.lower()))
-    values = _matrix(wide[0], options)
+    dialect = sniff(wide[0], options)
+    values = _numbers(wide[0], dialect, wide[0].stretches(STRETCH_BYTES, skip=dialect.skip))
     transposed = values.shape[1] == len(columns[bag])
     keys = {bag: columns[bag]} | ({} if options.label is False else {label: columns[label]})
     lines = np.arange(1, len(columns[bag]) + 1)

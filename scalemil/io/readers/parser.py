@@ -49,7 +49,7 @@ def parse_number(cell: str, decimal: str) -> float:
     return float(cell.replace(",", "."))
 
 
-def plain_numbers(cells: list[str], decimal: str) -> np.ndarray | None:
+def _plain_numbers(cells: list[str], decimal: str) -> np.ndarray | None:
     """None unless all are finite and need no forgiving. Ten times as fast as `parse_number` on each."""
     joined = "".join(cells)
     if "_" not in joined and ("." if decimal == "," else ",") not in joined:
@@ -92,7 +92,8 @@ def in_parallel(
             while len(pending) > (0 if long else threads + 1):
                 yield pending.popleft().result()
             if long:
-                budget.require(_MEMORY_A_BYTE * len(stretch.data), job)
+                # A few copies of the text, and two of its numbers.
+                budget.require(5 * len(stretch.data) + 16 * stretch.data.count(b","), job)
             pending.append(pool.submit(function, stretch))
             advance(len(stretch.data))
         while pending:
@@ -227,7 +228,7 @@ class Parser:
         return Cells(np.reshape(numbers, (len(lines), len(places))), table, np.array(lines, np.int64))
 
     def _numbers(self, cells: list[str], names: list[str], row: list[str], line: int) -> np.ndarray:
-        if (values := plain_numbers(cells, self.dialect.decimal)) is not None:
+        if (values := _plain_numbers(cells, self.dialect.decimal)) is not None:
             return values
         return np.array(
             [self._number(cell, row, name, line) for cell, name in zip(cells, names, strict=True)]
@@ -245,7 +246,8 @@ class Parser:
         gap = number is not None or cell.lower() in MISSING
         if gap and self._slots[name] >= len(self.roles.features):
             return np.nan
-        remedy = "Fill in the value, or remove the row." if gap else f"Correct it, or pass --ignore {name!r}."
+        remedy = f"Correct it, or pass --ignore {name!r}." if self.roles.bag else "Correct it."
+        remedy = "Fill in the value, or remove the row." if gap else remedy
         if not gap and NUMBER.fullmatch(cell):
             remedy = f"The decimal mark was taken to be {self.dialect.decimal!r}; --decimal changes that."
         shown = repr(cell[:60]) if cell else "empty"

@@ -124,11 +124,13 @@ class Roles:
         return list(dict.fromkeys(name for name in (self.bag, *self.labels, self.group) if name is not None))
 
     @property
+    def kept(self) -> list[str]:
+        return [name for parts in self.columns.values() for name in parts]
+
+    @property
     def per_instance(self) -> list[str]:
         """The columns that describe an instance."""
-        return list(
-            dict.fromkeys(self.features + [name for parts in self.columns.values() for name in parts])
-        )
+        return list(dict.fromkeys(self.features + self.kept))
 
     def describe(self, origin: str) -> str:
         taken: dict[str, Any] = {

@@ -59,7 +59,8 @@ def common_type(kinds: Iterable[Any]) -> np.dtype:
 
 
 def _whole(column: Any) -> Any:
-    column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    if isinstance(column, pa.ChunkedArray):
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     return getattr(column, "storage", column)
 
 
@@ -138,6 +139,12 @@ def to_column(table: Any, origin: str, rows_before: int = 0) -> np.ndarray:
     return values[:, 0] if table.num_columns == 1 and not is_list(kind) else values
 
 
+def to_columns(table: Any, roles: Roles, origin: str, rows_before: int = 0) -> dict[str, np.ndarray]:
+    return {
+        role: to_column(table.select(parts), origin, rows_before) for role, parts in roles.columns.items()
+    }
+
+
 def instance_rows(table: Any, names: Sequence[str], row_a_bag: bool, origin: str) -> Any:
     """The columns `names`, with a row an instance."""
     if not row_a_bag:
@@ -150,14 +157,12 @@ def instance_rows(table: Any, names: Sequence[str], row_a_bag: bool, origin: str
     return pa.table({name: _whole(table[name]).flatten() for name in names})
 
 
-def table_roles(schema: Any, options: Options, origin: str, *, needs_bag: bool = True) -> tuple[Roles, bool]:
+def table_roles(schema: Any, options: Options, origin: str) -> tuple[Roles, bool]:
     """The roles of a typed table's columns, and whether it has a row a bag."""
     shapes = dict(zip(schema.names, map(depth_and_leaf, schema.types), strict=True))
     lists = [name for name, (depth, leaf) in shapes.items() if depth and is_number(leaf)]
     nested = any(shapes[name][0] == 2 for name in lists)
-    roles = assign_roles(
-        Names(schema.names, origin), options, lists=lists, needs_bag=needs_bag and not nested
-    )
+    roles = assign_roles(Names(schema.names, origin), options, lists=lists, needs_bag=not nested)
     check_width(origin, len(roles.features))
     for name in roles.features:
         if shapes[name][0] > 2 or not (is_number(leaf := shapes[name][1]) or is_text(leaf)):
@@ -180,7 +185,7 @@ def to_piece(table: Any, roles: Roles, row_a_bag: bool, dtype: np.dtype, origin:
     return Piece(
         find_runs(table, roles, np.arange(first, first + len(table)), lengths),
         to_matrix(rows.select(roles.features), dtype, origin, first),
-        {role: to_column(rows.select(parts), origin, first) for role, parts in roles.columns.items()},
+        to_columns(rows, roles, origin, first),
     )
 
 

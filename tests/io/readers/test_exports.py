@@ -11,6 +11,7 @@ from hypothesis.extra.numpy import arrays
 
 import scalemil as sm
 from scalemil.bags.source import PackedSource
+from scalemil.io.exporters import text
 
 WEKA = Path("/usr/share/java/weka.jar")
 # Text files trim cells, and take a leading apostrophe as a spreadsheet does.
@@ -58,6 +59,18 @@ def test_text_round_trip_is_exact(name, bags, tmp_path_factory, contents):
     back = sm.open_bags(path, unlabelled="keep")
     assert contents(back) == contents(bags) | ({"groups": None, "columns": {}} if weka else {})
     assert back.label_names == bags.label_names
+
+
+@pytest.mark.parametrize("name", ["data.csv", "data.csv.gz", "data.arff"])
+def test_text_is_written_in_parts_of_bags(name, tmp_path, contents, monkeypatch):
+    monkeypatch.setattr(text, "_VALUES_AT_ONCE", 4)
+    bags = sm.Bags.from_arrays(np.split(np.arange(40.0).reshape(-1, 2) / 3, [1, 12, 13]), [0, 1, 0, 1])
+    with sm.config(block_size=300):
+        (sm.write_arff if name.endswith("arff") else sm.write_csv)(bags, tmp_path / name)
+    assert contents(sm.open_bags(tmp_path / name)) == contents(bags)
+    monkeypatch.setattr(text, "LONGEST_LINE", 200)
+    with pytest.raises(sm.InputError, match="Bag '1' needs an ARFF line"):
+        sm.write_arff(bags, tmp_path / "long.arff")
 
 
 def test_parquet_keeps_names_and_the_lack_of_ids_and_labels(tmp_path):

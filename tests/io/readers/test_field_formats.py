@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
+from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 import scalemil as sm
+from scalemil.io.readers import arff
 
 BAGS = [[[1.5, 0], [3, 4]], [[0, 6]], [[7, 8], [9, 10]]]
 VALUES, OWNERS, LABELS = np.concatenate(BAGS), np.array([1, 1, 2, 3, 3]), np.array([1, 0, 1])
@@ -70,6 +72,26 @@ def test_text_layouts_are_told_by_their_content(name, write):
     assert_the_three_bags(sm.open_bags(write(TEXTS[name].replace("\n", "\r\n").encode("utf-8-sig"), "data")))
 
 
+@pytest.mark.parametrize("size", [1, 9])
+def test_a_long_bag_of_arff_is_parsed_in_parts(size, write, monkeypatch):
+    monkeypatch.setattr(arff, "STRETCH_BYTES", size)
+    assert_the_three_bags(sm.open_bags(write(RELATIONAL)))
+
+
+def test_svmlight_reads_as_scikit_learn_reads_it(tmp_path):
+    random, path = np.random.default_rng(0), str(tmp_path / "data.txt")
+    values = random.normal(size=(60, 9)) * 10.0 ** random.integers(-9, 9, (60, 9))
+    values[random.random(values.shape) < 0.5], values[7], values[8, 0] = 0, 0, 5e-324
+    # With one instance a bag, only qid can tell which column is the bag.
+    dump_svmlight_file(values, np.arange(60) % 2, path, query_id=np.arange(60), comment="a title")
+    with open(path, "a") as file:
+        file.write("1 qid:60 # no pairs, not even 1:2\n\n0 qid:61 3:4#five\n")
+    expected, labels = load_svmlight_file(path)
+    bags = sm.open_bags(path)
+    assert np.array_equal(np.concatenate(list(bags)), expected.toarray())
+    assert (bags.labels.tolist(), len(bags)) == (labels.tolist(), 62)
+
+
 def test_arff_names(write):
     bags = sm.open_bags(write(RELATIONAL))
     assert (bags.ids.tolist(), bags.feature_names) == (["it's, a", "b", "c"], ["first one", "second"])
@@ -89,6 +111,11 @@ def test_arff_names(write):
         (FLAT, "c,v,9,10,1", "{0 c,2 9}", r"line 12: rows are sparse"),
         (TEXTS["sparse"], "2:6", "2:six", r"line 3: '2:six'"),
         (TEXTS["sparse"], "2:6", "2:6,2:7", r"line 3: an index comes twice"),
+        (TEXTS["sparse"], "2:6", "2:6,7", r"line 3: '7'"),
+        (TEXTS["sparse"], "2:6", "2:1e999", r"line 3: '2:1e999'"),
+        (TEXTS["sparse"], "i3,b,0", "i3,b", r"line 3: 2 cells stand before"),
+        (TEXTS["listing"], "\n9\n", "\nnine\n", r"line 23: .*'nine'"),
+        (TEXTS["listing"], "# n\n1\n", "# n\n1.5\n", r"line 14: expected the size of bag 1"),
         (TEXTS["listing"], "10\n", "", r"ends inside bag 2"),
     ],
     ids=lambda value: value[:12],

@@ -26,7 +26,25 @@ def coords(bag):
     return np.arange(2 * len(bag)).reshape(-1, 2)
 
 
+def save_linked_h5(path, bag):
+    """In a file with a user block, with the features in another file."""
+    with h5py.File(f"{path}.other", "w") as file:
+        file["first"], file["values"] = np.ones(99), bag
+    with h5py.File(f"{path}.h5", "w", userblock_size=512) as file:
+        file["features"], file["coords"] = h5py.ExternalLink(f"{path}.other", "values"), coords(bag)
+        file["gone"] = h5py.SoftLink("/nowhere")
+
+
+def save_plain_h5(path, bag):
+    with h5py.File(f"{path}.h5", "w") as file:
+        file["coords"], file["features"] = coords(bag), bag
+
+
 WRITERS = {
+    "contiguous": save_plain_h5,
+    "linked": save_linked_h5,
+    "plain npy": lambda path, bag: np.save(f"{path}.npy", bag),
+    "plain npz": lambda path, bag: np.savez(f"{path}.npz", features=bag, coords=coords(bag)),
     "a row a chunk": lambda path, bag: save_h5(f"{path}.h5", features=bag, coords=coords(bag)),
     "feats": lambda path, bag: save_h5(f"{path}.h5", feats=bag, coords=coords(bag)),
     "batch axis": lambda path, bag: save_h5(f"{path}.h5", features=bag[None], coords=coords(bag)[None]),
@@ -72,6 +90,35 @@ def test_a_file_a_bag_with_a_table_of_labels(folder, write, contents, tmp_path):
 def test_the_patient_is_the_group_unasked_however_the_table_is_saved(table, folder, write):
     bags = sm.open_bags(folder, labels=write(table))
     assert (bags.labels.tolist(), bags.groups.tolist()) == (["normal", "tumor", "tumor"], ["p1", "p1", "p2"])
+
+
+@pytest.mark.parametrize("folder", ["contiguous"], indirect=True)
+def test_a_file_that_is_written_again_is_not_misread(folder):
+    bags = sm.open_bags(folder)
+    save_h5(folder / "007.h5", features=BAGS["007"] + 1)
+    assert np.array_equal(bags[0], BAGS["007"] + 1)
+    save_plain_h5(folder / "007", BAGS["é"])
+    with pytest.raises(sm.InputError, match=r"007\.h5 has changed"):
+        bags[0]
+
+
+def test_damaged_numpy_files_are_named(tmp_path):
+    np.savez(path := tmp_path / "a.npz", features=np.arange(4000.0).reshape(-1, 2))
+    path.write_bytes(path.read_bytes().replace(np.float64(3000).tobytes(), np.float64(1).tobytes()))
+    with pytest.raises(sm.InputError, match=r"a\.npz cannot be read.*CRC"):
+        sm.open_bags(tmp_path)[0]
+    np.save(path := tmp_path / "b.npy", np.ones((3, 2)))
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(sm.InputError, match=r"b\.npy cannot be read.*cut short"):
+        sm.open_bags(tmp_path)
+
+
+def test_folders_within_a_folder(tmp_path):
+    for name in ("b/x10", "b/x9", "a/x9", ".hidden/y"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        np.save(tmp_path / name, np.ones((1, 1)))
+    assert sm.open_bags(tmp_path).ids.tolist() == ["a/x9", "b/x9", "b/x10"]
+    assert sm.open_bags(tmp_path / "b").ids.tolist() == ["x9", "x10"]
 
 
 def test_other_tables_of_labels(folder, write, tmp_path):

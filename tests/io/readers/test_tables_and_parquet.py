@@ -3,9 +3,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from fsspec.registry import known_implementations
 
 import scalemil as sm
-from scalemil.io.readers import parquet
+from scalemil.io.readers import frames, parquet
 
 VALUES = np.arange(12, dtype=np.float32).reshape(6, 2)
 KEYS = {"bag": ["007", "007", "007", "7", "NA", "NA"], "label": ["1", "1", "1", "0", "1", "1"]}
@@ -44,6 +45,26 @@ def test_frames_and_parquet_of_any_row_groups(name, height, tmp_path, contents):
         assert [bag.tolist() for bag in bags[[2, 0]]] == [BAGS[2].tolist(), BAGS[0].tolist()]
     with sm.config(block_size=16):
         assert contents(stored.to_zarr(tmp_path / "data.zarr")) == EXPECTED
+
+
+@pytest.mark.parametrize("kind", ["f2", "f4", "f8", "i1"])
+@pytest.mark.parametrize("route", ["pandas", "arrow", "arrow on disk", "parquet"])
+def test_large_tables_of_columns_are_copied_exactly(kind, route, tmp_path, monkeypatch):
+    values = np.random.default_rng(0).integers(100, size=(14_003, 21)).astype(kind)
+    frame = pd.DataFrame(values.copy(order="F")).add_prefix("f")
+    frame = frame.assign(bag=np.arange(len(values)) // 7, label=1, coords=2.5)
+    data = frame if route == "pandas" else pa.table(frame)
+    if route == "arrow on disk":
+        monkeypatch.setattr(frames, "ROOM", 0)
+        monkeypatch.setattr(frames.budget, "fits", lambda needed: needed < 10**7)
+        monkeypatch.setattr(frames.budget, "free_bytes", lambda: 0)
+    elif route == "parquet":
+        pq.write_table(data, data := tmp_path / "data.parquet")
+    bags = sm.open_bags(data)
+    frame.iloc[0, 0] = 101
+    assert bags.source.in_memory == (route in ("pandas", "arrow"))
+    assert np.array_equal(np.concatenate(list(bags)), values)
+    assert (bags.dtype, bags.ids[-1], bags.instance_column("coords")[-1]) == (kind, "2000", 2.5)
 
 
 def test_cells_that_hold_matrices_and_empty_bags():
@@ -95,6 +116,13 @@ def test_files_that_each_number_their_bags_do_not_merge(tmp_path):
     for name in ("a", "b"):
         sm.Bags.from_arrays(BAGS).to_parquet(tmp_path / f"{name}.parquet")
     assert sm.open_bags(tmp_path).sizes.tolist() == [3, 1, 2] * 2
+
+
+def test_a_missing_file_system_is_named_by_its_package(monkeypatch):
+    about = {"class": "no_such_fs.FileSystem", "err": "Install no-such-fs to access it"}
+    monkeypatch.setitem(known_implementations, "nosuch", about)
+    with pytest.raises(sm.InputError, match=r"Install no-such-fs to access it\.$"):
+        sm.open_bags("nosuch://bucket/bags.zarr")
 
 
 def test_urls(contents):
