@@ -1,4 +1,4 @@
-"""The store: scanning it, and writing it from a generator.
+"""The store: scanning it, reading it in random order, and writing it from a generator.
 
 python -m benchmarks.store
 """
@@ -50,6 +50,21 @@ def scan(targets: Targets, scratch: Path, name: str, scale: float) -> None:
     )
 
 
+def shuffled(targets: Targets, scratch: Path, scale: float) -> None:
+    """Bags in random order, so that every block wants a few rows of every chunk."""
+    bags = workload("many", scratch, max(1, int(WORKLOADS["many"][0] * scale)))
+    view = bags[np.random.default_rng(0).permutation(len(bags))]
+    seconds, n_bytes = timed(lambda: sum(bag.nbytes for bag in view), 2)
+    targets.report("Reading bags in random order: GB/s", n_bytes / seconds / 1e9, f"{seconds:.1f} s")
+    some, offsets = view.index[:2000], bags.source.offsets
+    array = zarr.open_array(Path(bags.source.name, "instances"), mode="r")
+    ours, _ = timed(lambda: [bags[at] for at in some], 2)
+    theirs, _ = timed(lambda: [array[offsets[at] : offsets[at + 1]] for at in some], 2)
+    targets.at_least(
+        "One bag at a time, times zarr", theirs / ours, 2, f"{ours / len(some) * 1e6:.0f} µs a bag"
+    )
+
+
 def stream(targets: Targets, scratch: Path, scale: float) -> None:
     path, peaks = scratch / "streamed.zarr", []
     for n_bags in (int(20_000 * scale), int(80_000 * scale)):
@@ -64,10 +79,12 @@ def stream(targets: Targets, scratch: Path, scale: float) -> None:
 
 
 if __name__ == "__main__":
-    args, targets = arguments(__doc__, ["scan", "stream"]), Targets()
+    args, targets = arguments(__doc__, ["scan", "shuffled", "stream"]), Targets()
     if "scan" in args.parts:
         for name in ("many", "slides"):
             scan(targets, args.scratch, name, args.scale)
+    if "shuffled" in args.parts:
+        shuffled(targets, args.scratch, args.scale)
     if "stream" in args.parts:
         stream(targets, args.scratch, args.scale)
     targets.finish()

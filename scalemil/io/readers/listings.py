@@ -77,7 +77,7 @@ def read_three_files(folder: Path, options: Options) -> Source | None:
     if len(wide) != 1:
         return None
     columns = {
-        file.path.name: [cell for _, line in file.lines() if (cell := line.strip().strip('"'))]
+        file.path.name: [cell for _, line in file.lines() if (cell := line.strip(' \t",;'))]
         for file in files
         if file is not wide[0]
     }

@@ -153,7 +153,7 @@ def test_sparse_text_is_widened_only_when_read(write):
 def test_three_files(transposed, tmp_path):
     np.savetxt(tmp_path / "x.csv", VALUES.T if transposed else VALUES, delimiter="\t")
     np.savetxt(tmp_path / "b.csv", OWNERS, "%d")
-    np.savetxt(tmp_path / "a.csv", LABELS[OWNERS - 1], "%d")
+    np.savetxt(tmp_path / "a.csv", LABELS[OWNERS - 1], "%d," if transposed else "%d")
     assert_the_three_bags(sm.open_bags(tmp_path))
 
 
