@@ -95,7 +95,8 @@ class MMDLEncoder(BagEncoder):
         if not len(usable):
             raise InputError("Every bag has the same labels. A dictionary needs bags that differ.")
         size = affordable_sample(_SAMPLE, bags.n_features)
-        budget.require(48 * size * bags.n_features, "Learning the dictionary", "use fewer features")
+        needed = 48 * min(size, bags.n_instances) * bags.n_features
+        budget.require(needed, "Learning the dictionary", "use fewer features")
         with serial_blas():
             mean, factor = Scaler.from_bags(bags, seed).affine
             self.scaler_ = Scaler(np.stack([mean, factor / np.sqrt(np.count_nonzero(factor) or 1)]))
