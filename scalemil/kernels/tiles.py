@@ -6,12 +6,10 @@ Kernels take instances as bytes and a type code, so each is compiled once and no
 import numpy as np
 
 from scalemil.kernels.jit import kernel
-from scalemil.kernels.simd import half_to_float, padded
+from scalemil.kernels.simd import LANES, load, load_up_to, maximum, minimum, splat, store, store_up_to
 
-ROW_GROUP = 8
 # Scaled values are clipped here, so that sums of their squares stay finite in float32.
 _LARGEST = 1e12
-_TILE_VALUES = 8192
 
 
 def as_bytes(values: np.ndarray) -> tuple[np.ndarray, int]:
@@ -25,8 +23,26 @@ def as_bytes(values: np.ndarray) -> tuple[np.ndarray, int]:
 
 @kernel
 def tile_rows(n_features: int) -> int:
-    """How many instances keep a tile in the first-level cache."""
-    return ROW_GROUP * min(8, max(2, _TILE_VALUES // (ROW_GROUP * padded(n_features))))
+    """How many instances a tile holds: a whole number of pairs of vectors, and at most the bits of a word."""
+    return 32 if 128 < n_features <= 256 or n_features > 1024 else 64
+
+
+@kernel
+def _fill_narrow(
+    values: np.ndarray, first: int, n_rows: int, affine: np.ndarray, tile: np.ndarray, stride: int
+) -> None:
+    d = affine.shape[1]
+    whole, rest = d - d % LANES, d % LANES
+    low, high = splat(-_LARGEST), splat(_LARGEST)
+    last_centre, last_factor = load_up_to(affine, whole, rest), load_up_to(affine, d + whole, rest)
+    for row in range(n_rows):
+        source, target = (first + row) * d, row * stride
+        for j in range(0, whole, LANES):
+            z = (load(values, source + j) - load(affine, j)) * load(affine, d + j)
+            store(tile, target + j, minimum(maximum(z, low), high))
+        if rest:
+            z = (load_up_to(values, source + whole, rest) - last_centre) * last_factor
+            store_up_to(tile, target + whole, minimum(maximum(z, low), high), rest)
 
 
 @kernel
@@ -41,22 +57,15 @@ def fill_tile(
     stride: int,
 ) -> None:
     """Write ``(x - affine[0]) * affine[1]`` for `n_rows` instances into rows of `stride` values."""
-    # Unsigned indices spare the test for negative ones, which would keep these loops scalar.
-    d = np.uint64(affine.shape[1])
-    top = np.float32(_LARGEST)
-    halves, singles = raw.view(np.uint16), raw[: raw.size // 4 * 4].view(np.float32)
-    doubles = raw[: raw.size // 8 * 8].view(np.float64)
-    for row in range(n_rows):
-        source, target = np.uint64(first + row) * d, np.uint64(row * stride)
-        if itemsize == 4:
-            for j in range(d):
-                z = (singles[source + j] - narrow_affine[0, j]) * narrow_affine[1, j]
-                tile[target + j] = min(max(z, -top), top)
-        elif itemsize == 2:
-            for j in range(d):
-                z = (half_to_float(halves[source + j]) - narrow_affine[0, j]) * narrow_affine[1, j]
-                tile[target + j] = min(max(z, -top), top)
-        else:
+    if itemsize == 4:
+        _fill_narrow(raw.view(np.float32), first, n_rows, np.ascontiguousarray(narrow_affine), tile, stride)
+    elif itemsize == 2:
+        _fill_narrow(raw.view(np.uint16), first, n_rows, np.ascontiguousarray(narrow_affine), tile, stride)
+    else:
+        # Unsigned indices spare the test for negative ones, which would keep this loop scalar.
+        doubles, d, top = raw.view(np.float64), np.uint64(affine.shape[1]), np.float32(_LARGEST)
+        for row in range(n_rows):
+            source, target = np.uint64(first + row) * d, np.uint64(row * stride)
             for j in range(d):
                 z = np.float32((doubles[source + j] - affine[0, j]) * affine[1, j])
                 tile[target + j] = min(max(z, -top), top)

@@ -100,6 +100,11 @@ def test_a_very_large_bag_loses_no_precision():
     assert_allclose(encoder.transform([bag])[0], naive_fisher(bag, encoder), atol=1e-4)
 
 
+def test_the_mean_of_a_very_large_bag_loses_no_precision():
+    bag = np.random.default_rng(0).normal(1000, 1, (600_000, 3)).astype(np.float32)
+    assert_allclose(sm.PoolingEncoder(scale=False).fit_transform([bag])[0], bag.mean(0, dtype=float), 2e-7)
+
+
 @pytest.mark.parametrize("make", ENCODERS)
 def test_wild_and_degenerate_instances_give_finite_codes(make):
     bags = random_bags(0, 4)
