@@ -22,6 +22,11 @@ class Codebook(Saveable):
     weights: np.ndarray
     variances: np.ndarray | None = None
 
+    @classmethod
+    def of_centres(cls, centres: np.ndarray) -> "Codebook":
+        """Equally likely centres, for points that are already scaled."""
+        return cls(Scaler.identity(centres.shape[1]), centres, np.full(len(centres), 1 / len(centres)))
+
     def __len__(self) -> int:
         return len(self.means)
 

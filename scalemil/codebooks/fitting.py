@@ -1,4 +1,4 @@
-"""Fitting codebooks: faiss k-means on a uniform sample, then EM on the sample or on all instances.
+"""Fitting codebooks: k-means from faiss's k-means++ start, then EM, on a uniform sample or all instances.
 
 A step of EM or of Lloyd's algorithm needs the same sums of residuals as a Fisher vector or VLAD, with a
 whole block taken as one bag, so it runs on the encoders' kernel.
@@ -24,9 +24,8 @@ from scalemil.engine.threads import serial_faiss
 
 _LEAST_SAMPLE = 16_384
 _SAMPLE_A_COMPONENT = 256
-_KMEANS_STEPS = 15
-_EM_STEPS = 25
-_EM_SETTLED = 1e-4
+_KMEANS_STEPS, _EM_STEPS = 15, 25
+_KMEANS_SETTLED, _EM_SETTLED = 1e-12, 1e-4
 # Added to every variance, as a share of that feature's overall variance. It keeps a feature that is
 # constant within one component from deciding posteriors and swamping the code.
 _VARIANCE_FLOOR = 1e-2
@@ -58,9 +57,11 @@ def kmeans(points: np.ndarray, n_centres: int, seed: int) -> np.ndarray:
         # The limits keep faiss from drawing a smaller sample of its own, and from printing advice.
         limits = {"min_points_per_centroid": 1, "max_points_per_centroid": len(points)}
         start = {"init_method": faiss.ClusteringInitMethod_KMEANS_PLUS_PLUS, "seed": seed % 2**31}
-        model = faiss.Kmeans(points.shape[1], n_centres, niter=_KMEANS_STEPS, **start, **limits)
+        model = faiss.Kmeans(points.shape[1], n_centres, niter=1, **start, **limits)
         model.train(points)
-    return model.centroids.astype(np.float64)
+    # Our kernel takes the further steps, four times as fast as faiss does.
+    codebook = Codebook.of_centres(model.centroids.astype(np.float64))
+    return _settle(codebook, points, np.zeros(()), _KMEANS_STEPS - 1, _KMEANS_SETTLED).means
 
 
 def _sums(values: np.ndarray, codebook: Codebook) -> np.ndarray:
@@ -87,9 +88,19 @@ def _improve(codebook: Codebook, sums: np.ndarray, n_instances: int, floor: np.n
     return replace(codebook, means=means, weights=weights, variances=variances)
 
 
+def _settle(codebook: Codebook, points: np.ndarray, floor: np.ndarray, most: int, tol: float) -> Codebook:
+    """Up to `most` steps, until the centres' mean squared move, in units of variance, is below `tol`."""
+    units = np.mean(codebook.means**2) + 1e-300 if codebook.variances is None else codebook.variances
+    for _ in range(most):
+        before, codebook = codebook, _improve(codebook, _sums(points, codebook), len(points), floor)
+        if before.weights @ np.mean((codebook.means - before.means) ** 2 / units, axis=1) < tol:
+            break
+    return codebook
+
+
 def _fit_to_sample(points: np.ndarray, soft: bool, floor: np.ndarray, seed: int, size: int) -> Codebook:
     centres = kmeans(points, size, seed)
-    codebook = Codebook(Scaler.identity(points.shape[1]), centres, np.ones(len(centres)))
+    codebook = Codebook.of_centres(centres)
     nearest = codebook.nearest(points)
     counts = np.bincount(nearest, minlength=len(centres))
     used = np.flatnonzero(counts)
@@ -97,12 +108,7 @@ def _fit_to_sample(points: np.ndarray, soft: bool, floor: np.ndarray, seed: int,
     if not soft:
         return codebook
     variances = np.stack([points[nearest == k].var(axis=0) for k in used]) + floor
-    codebook = replace(codebook, variances=variances)
-    for _ in range(_EM_STEPS):
-        before, codebook = codebook, _improve(codebook, _sums(points, codebook), len(points), floor)
-        if before.weights @ np.mean((codebook.means - before.means) ** 2 / variances, axis=1) < _EM_SETTLED:
-            break
-    return codebook
+    return _settle(replace(codebook, variances=variances), points, floor, _EM_STEPS, _EM_SETTLED)
 
 
 def fit_codebooks(bags: Bags, sizes: Sequence[int], soft: bool, recipe: Recipe, seed: int) -> list[Codebook]:

@@ -72,6 +72,10 @@ class OccupancyEncoder(CodebookEncoder):
         return shares
 
     @property
+    def bounded(self) -> bool:
+        return True
+
+    @property
     def _bytes_per_instance(self) -> int:
         return super()._bytes_per_instance + 24
 

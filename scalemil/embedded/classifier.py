@@ -52,7 +52,8 @@ class EmbeddedClassifier(BagClassifier):
         self.learners_: list[Any]
         if self.classifier is None:
             rows = self.encoder_.rows(bags, supervision.columns)
-            self.learners_ = fit_linear(rows, self._members(), supervision, self.loss, self.C)
+            members, bounded = self._members(), self.encoder_.bounded
+            self.learners_ = fit_linear(rows, members, supervision, self.loss, self.C, bounded=bounded)
         else:
             seed = seed_from(self.random_state)
             self.learners_ = fit_foreign(

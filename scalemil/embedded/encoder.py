@@ -36,6 +36,11 @@ class BagEncoder(TransformerMixin, BagEstimator, auto_wrap_output_keys=None):  #
         raise NotImplementedError
 
     @property
+    def bounded(self) -> bool:
+        """Whether every value of a code lies within ±1."""
+        return False
+
+    @property
     def _bytes_per_instance(self) -> int:
         """What `_encode` allocates for each instance of a block."""
         return 0

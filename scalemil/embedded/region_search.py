@@ -13,7 +13,6 @@ from scipy.cluster.hierarchy import linkage
 from sklearn.tree import DecisionTreeRegressor
 
 from scalemil.bags.block import Block
-from scalemil.base.scaling import Scaler
 from scalemil.codebooks.codebook import Codebook
 from scalemil.codebooks.fitting import kmeans
 from scalemil.embedded.regions import (
@@ -43,7 +42,7 @@ def _candidates(sample: Block, rows: np.ndarray, seed: int) -> np.ndarray:
     values, masks = sample.values, []
     for size in _CELLS:
         centres = kmeans(values[rows], size, seed)
-        cells = Codebook(Scaler.identity(values.shape[1]), centres, np.ones(len(centres))).nearest(values)
+        cells = Codebook.of_centres(centres).nearest(values)
         unions = list(np.eye(len(centres), dtype=bool))
         if size == _CELLS[-1] and len(centres) > 1:
             for left, right in linkage(centres, "ward")[:, :2].astype(int):

@@ -36,6 +36,10 @@ class ResidualEncoder(CodebookEncoder):
         self.factors_ = [self._factors(codebook).astype(np.float32) for codebook in self.codebooks_]
 
     @property
+    def bounded(self) -> bool:
+        return bool(self.normalize)
+
+    @property
     def _n_parts(self) -> int:
         return 2 if self.normalize == "balanced" else int(self.normalize)
 

@@ -66,5 +66,5 @@ def threads_for(task_bytes: int, job: str) -> int:
     wanted = settings.workers()
     if fits(wanted * task_bytes):
         return wanted
-    require(task_bytes, job, "split the largest bag")
+    require(task_bytes, job, "split the largest bag" if task_bytes > 2 * settings.block_bytes() else "")
     return max(1, free_bytes() // max(task_bytes, 1))

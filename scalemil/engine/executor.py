@@ -164,9 +164,11 @@ def run(
                 advance(count_of[key])
 
         local_pass, hooks = _LocalPass(threads), [(None, None, None, after_task, None)]
+        # With a spare task queued for each thread, none waits for the scheduler to wake.
+        get = partial(dask.local.get_async, local_pass.submit, 2 * threads, callbacks=hooks)
         with serial_blas():
             try:
-                return list(dask.local.get_async(local_pass.submit, threads, graph, wanted, callbacks=hooks))
+                return list(get(graph, wanted))
             finally:
                 local_pass.stop()
 

@@ -1,13 +1,20 @@
-"""What one pass of the solver computes on a block of rows."""
+"""The solver's passes: what one computes on a block of rows, and how problems share them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import numpy as np
 
 from scalemil.bags.block import Rows
+from scalemil.engine.blocks import Blocks
 from scalemil.engine.sampling import keyed_uniform
+from scalemil.kernels.gradients import LOSS_NAMES, as_loadable, scores_and_gradient, widened
 from scalemil.linear.losses import LOSSES
+
+T = TypeVar("T")
+# Fewer values stay in the cache between two NumPy products, and are not worth loading a kernel for.
+_LEAST_FUSED = 2**18
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,16 @@ class Sample:
     weights: np.ndarray
     chances: np.ndarray
 
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Sample":
+        return Sample(self.values[rows], self.targets[rows], self.weights[rows], self.chances[rows])
+
+    @staticmethod
+    def join(samples: Sequence["Sample"]) -> "Sample":
+        return Sample(*map(np.concatenate, zip(*(vars(sample).values() for sample in samples), strict=True)))
+
 
 @dataclass(frozen=True)
 class Answer:
@@ -61,14 +78,41 @@ class Answer:
 
 
 def scores_at(point: np.ndarray, values: np.ndarray) -> np.ndarray:
+    if not point.any():
+        return np.zeros((len(values), len(point)))
+    values = widened(values)
     return values @ point[:, :-1].T.astype(values.dtype) + point[:, -1]
+
+
+def weights_of(rows: Rows) -> np.ndarray:
+    return rows.columns["weight"] if "weight" in rows.columns else np.ones(len(rows.values))
+
+
+def in_shared_passes(
+    rows: Blocks[Rows], runs: Sequence[Generator[Any, Any, T]], answer: Callable[..., Any], *args: Any
+) -> tuple[list[T], int]:
+    """What each generator returns, and the number of passes.
+
+    A run yields a question and is sent its answer. ``answer(block, questions, *args)`` serves all at once.
+    """
+    questions, results, passes = dict(enumerate(map(next, runs))), {}, 0
+    while questions:
+        passes += 1
+        answers = list(rows.reduce(answer, list(questions.values()), *args, title=f"Training, pass {passes}"))
+        for number in list(questions):
+            try:
+                questions[number] = runs[number].send(answers.pop(0))
+            except StopIteration as finished:
+                results[number] = finished.value
+                del questions[number]
+    return [results[number] for number in range(len(runs))], passes
 
 
 def answer_queries(
     rows: Rows, queries: Sequence[Query], expand: Callable[[np.ndarray], np.ndarray]
 ) -> tuple[Answer, ...]:
     targets = expand(rows.columns["target"])
-    weights = rows.columns["weight"] if "weight" in rows.columns else np.ones(len(targets))
+    weights = weights_of(rows)
     return tuple(_answer(rows, targets, weights, query) for query in queries)
 
 
@@ -77,18 +121,23 @@ def _answer(rows: Rows, targets: np.ndarray, weights: np.ndarray, query: Query) 
     values = rows.values[:, problem.features.start : problem.features.stop]
     targets = targets[:, problem.outputs.start : problem.outputs.stop]
     costs = problem.C * weights
-    scores = scores_at(query.point, values) if query.point.any() else np.zeros(targets.shape)
-    loss, slope, bend = LOSSES[problem.loss](scores, targets)
-    slope *= costs[:, None]
     gradient = np.empty(query.point.shape)
-    gradient[:, :-1] = slope.T.astype(values.dtype) @ values
-    gradient[:, -1] = slope.sum(axis=0)
+    if len(gradient) == 1 and values.dtype != np.float64 and values.size >= _LEAST_FUSED:
+        arguments = (query.point[0], LOSS_NAMES.index(problem.loss), targets.ravel(), costs)
+        scores, gradient[0, :-1] = scores_and_gradient(
+            as_loadable(rows.values), problem.features.start, *arguments
+        )
+        loss, slope, bend = LOSSES[problem.loss](scores[:, None], targets)
+    else:
+        wide = widened(values)
+        loss, slope, bend = LOSSES[problem.loss](scores_at(query.point, wide), targets)
+        gradient[:, :-1] = (costs * slope.T).astype(wide.dtype) @ wide
+    gradient[:, -1] = costs @ slope
     curvature = costs * bend.sum(axis=1) / bend.shape[1]
     samples = []
     if query.rate == np.inf:
         samples = [Sample(values, targets, weights, np.ones(len(values)))]
     elif query.rate:
         chances = np.minimum(query.rate * curvature, 1)
-        drawn = np.flatnonzero(keyed_uniform(rows.positions) < chances)
-        samples = [Sample(values[drawn], targets[drawn], weights[drawn], chances[drawn])]
+        samples = [Sample(values, targets, weights, chances)[keyed_uniform(rows.positions) < chances]]
     return Answer(costs @ loss, gradient, float(curvature.sum()), samples)

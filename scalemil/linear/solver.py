@@ -5,8 +5,8 @@ sample of rows, drawn in proportion to their curvature, and L-BFGS corrects what
 optimum is the true one, the order of the rows does not matter, and a handful of passes is enough. When
 the sample is all the rows, this is Newton's method.
 
-Each problem is a generator that yields a query and is sent the answer. `solve` answers the queries of all
-problems in one pass, so classes, values of C and ensemble members share their reads.
+Each problem is a generator that yields a query and is sent the answer, so that classes and ensemble members
+can share their passes.
 """
 
 import warnings
@@ -18,17 +18,17 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from scalemil.bags.block import Rows
-from scalemil.engine import budget
 from scalemil.engine.blocks import Blocks
-from scalemil.linear.curvature import InverseHessian, join, work
+from scalemil.linear.curvature import InverseHessian, work
 from scalemil.linear.losses import LOSSES
-from scalemil.linear.passes import Answer, Problem, Query, Sample, answer_queries, scores_at
+from scalemil.linear.passes import Answer, Problem, Query, Sample, answer_queries, in_shared_passes, scores_at
 
 _MOST_PASSES = 300
 _HISTORY = 12
 _SAMPLE_BYTES = 192 * 2**20
 _LEAST_SAMPLE = 4096
 _HELD_OUT_ROWS = 1024
+_VALUES_AT_ONCE = 2**21
 # A pass is limited by memory: one value costs about as much as this many multiplications in a product.
 _WORK_A_VALUE = 20
 _WORK_A_PASS = 2e7
@@ -57,15 +57,14 @@ def sample_size(n_rows: int, width: int, n_problems: int = 1) -> int:
     return int(min(n_rows, max(wanted, _LEAST_SAMPLE), max(affordable, 64)))
 
 
-def working_bytes(n_rows: int, problems: Sequence[Problem]) -> int:
+def working_bytes(n_rows: int, problems: Sequence[Problem], itemsize: int = 4) -> int:
     """Peak memory in the driver: a sample and its copy, Gram matrices, and the L-BFGS history."""
     total = 0
     for problem in problems:
         width = len(problem.features)
         rows = sample_size(n_rows, width, len(problems))
-        total += (
-            8 * rows * width + 16 * min(rows, width) ** 2 + 16 * (_HISTORY + 8) * width * len(problem.outputs)
-        )
+        total += width * ((itemsize + 4) * rows + itemsize * min(rows, _HELD_OUT_ROWS))
+        total += 16 * min(rows, width) ** 2 + 16 * (_HISTORY + 8) * width * len(problem.outputs)
     return total
 
 
@@ -75,7 +74,6 @@ def solve(
     expand: Callable[[np.ndarray], np.ndarray],
     total_weight: float,
     *,
-    starts: Sequence[np.ndarray] | None = None,
     tol: float | None = None,
 ) -> list[Solution]:
     """Solve each problem until the objective is within about `tol`, relatively, of its optimum.
@@ -84,28 +82,13 @@ def solve(
     By default `tol` is 1e-4, and tighter where passes cost next to nothing.
     """
     n_rows = rows.n_bags
-    budget.require(working_bytes(n_rows, problems), "The linear solver", "use a smaller encoding")
-    runs = {}
-    for number, problem in enumerate(problems):
+    runs = []
+    for problem in problems:
         width = len(problem.features)
-        start = np.zeros((len(problem.outputs), width + 1)) if starts is None else starts[number]
         size = sample_size(n_rows, width, len(problems))
         tolerance = tol or (1e-4 if n_rows * width > 2e6 else 1e-9 if len(problem.outputs) == 1 else 1e-7)
-        runs[number] = _minimise(problem, start, n_rows, size, total_weight, tolerance)
-    queries = {number: next(run) for number, run in runs.items()}
-    solutions, passes = {}, 0
-    while queries:
-        passes += 1
-        answers = rows.reduce(
-            answer_queries, list(queries.values()), expand, title=f"Training, pass {passes}"
-        )
-        for number, answer in zip(list(queries), answers, strict=True):
-            try:
-                queries[number] = runs[number].send(answer)
-            except StopIteration as finished:
-                solutions[number] = finished.value
-                del queries[number]
-    return [solutions[number] for number in runs]
+        runs.append(_minimise(problem, n_rows, size, total_weight, tolerance))
+    return in_shared_passes(rows, runs, answer_queries, expand)[0]
 
 
 def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -136,23 +119,26 @@ def _direction(gradient: np.ndarray, inverse: InverseHessian, history: deque) ->
 
 
 def _minimise(
-    problem: Problem, point: np.ndarray, n_rows: int, size: int, total_weight: float, tol: float
+    problem: Problem, n_rows: int, size: int, total_weight: float, tol: float
 ) -> Generator[Query, Answer, Solution]:
     width, whole = len(problem.features), size == n_rows
+    point = np.zeros((len(problem.outputs), width + 1))
     pass_work = n_rows * width * (_WORK_A_VALUE + 2 * len(point)) + _WORK_A_PASS
     passes_a_hessian = work(size, width) / pass_work
     always_fresh = whole and passes_a_hessian <= 2 and len(point) == 1
     greatest_bend = LOSSES[problem.loss](np.zeros(1), np.ones(1))[2][0]
 
-    answer = yield Query(
-        problem, point, np.inf if whole else size / (problem.C * total_weight * greatest_bend)
-    )
-    every_row, held_out = (list(answer.samples), None) if whole else ([], _thin_out(answer.samples))
+    rate = np.inf if whole else size / (problem.C * total_weight * greatest_bend)
+    answer = yield Query(problem, point, rate)
+    every_row = answer.samples if whole else []
+    held_out = _thin_out(answer.samples)
     inverse = InverseHessian(problem, point, answer.samples)
     objective, gradient = _penalised(point, answer)
     history: deque = deque(maxlen=_HISTORY)
-    step, gaps, passes, curvature = np.ones(len(point)), [], 1, answer.curvature
-    unsolved = np.ones(len(point), bool)
+    step, unsolved = np.ones(len(point)), np.ones(len(point), bool)
+    gaps: list[float] = []
+    passes, curvature = 1, answer.curvature
+    del answer
     while True:
         direction = _direction(gradient, inverse, history)
         slope = _dot(gradient, direction)
@@ -172,13 +158,10 @@ def _minimise(
             history.append((moved, change, np.where(better & (bend > 0), 1 / np.maximum(bend, 1e-300), 0)))
         # After a step that was too long, try the lowest point of the parabola through what is known.
         excess = np.maximum(new_objective - objective - step * slope, 1e-300)
-        step = np.where(
-            better, 1, step * np.clip(-np.where(better, 0, slope) * step / (2 * excess), 0.1, 0.5)
-        )
-        point, gradient = (
-            np.where(better[:, None], trial, point),
-            np.where(better[:, None], new_gradient, gradient),
-        )
+        shortened = step * np.clip(-np.where(better, 0, slope) * step / (2 * excess), 0.1, 0.5)
+        step = np.where(better, 1, shortened)
+        point = np.where(better[:, None], trial, point)
+        gradient = np.where(better[:, None], new_gradient, gradient)
         objective = np.where(better, new_objective, objective)
         curvature = answer.curvature if better.all() else curvature
         gaps.append(-slope.sum())
@@ -191,7 +174,8 @@ def _minimise(
                 answer = yield Query(problem, point, size / max(curvature, 1e-300))
                 passes += 1
             del inverse
-            inverse = InverseHessian(problem, point, list(every_row) or answer.samples)
+            inverse = InverseHessian(problem, point, every_row or answer.samples)
+            del answer
             history.clear()
             gaps.clear()
 
@@ -199,23 +183,25 @@ def _minimise(
         message = f"The linear solver stopped after {passes} passes. Lower C, or scale the features."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     if whole and history and problem.loss != "ridge":
-        inverse = InverseHessian(problem, point, list(every_row))
-    held_out = held_out or _thin_out(every_row)
+        del inverse
+        inverse = InverseHessian(problem, point, every_row)
     return Solution(point, objective, passes, held_out, _leave_one_out(problem, point, inverse, held_out))
 
 
 def _thin_out(samples: Sequence[Sample]) -> Sample:
-    stride = -(-sum(len(sample.values) for sample in samples) // _HELD_OUT_ROWS)
+    stride = -(-sum(map(len, samples)) // _HELD_OUT_ROWS)
     thinned, seen = [], 0
     for sample in samples:
-        thinned.append(Sample(*(array[-seen % stride :: stride] for array in vars(sample).values())))
-        seen += len(sample.values)
-    return join(thinned)
+        thinned.append(sample[-seen % stride :: stride])
+        seen += len(sample)
+    return Sample.join(thinned)
 
 
 def _leave_one_out(problem: Problem, point: np.ndarray, inverse: InverseHessian, rows: Sample) -> np.ndarray:
     """Each row's score after one Newton step away from the optimum, with that row removed."""
-    scores = scores_at(point, rows.values)
+    parts = np.array_split(rows.values, -(-rows.values.size // _VALUES_AT_ONCE))
+    scores = np.concatenate([scores_at(point, part) for part in parts])
+    leverage = np.concatenate([inverse.leverage(part) for part in parts])
     _, slope, bend = LOSSES[problem.loss](scores, rows.targets)
-    influence = (problem.C * rows.weights * inverse.leverage(rows.values))[:, None]
+    influence = (problem.C * rows.weights * leverage)[:, None]
     return scores + slope * influence / np.maximum(1 - bend * influence, 1e-3)

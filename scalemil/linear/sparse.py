@@ -20,6 +20,7 @@ from scalemil.kernels.lasso import descend
 from scalemil.linear.calibration import fit_slope
 from scalemil.linear.losses import LOSSES
 from scalemil.linear.model import LinearModel
+from scalemil.linear.passes import in_shared_passes, weights_of
 
 _MOST_PASSES = 300
 _LEAST_NEWCOMERS = 64
@@ -39,6 +40,13 @@ class _Trial:
 
 
 @dataclass(frozen=True)
+class _Fit:
+    trial: _Trial
+    inverse_hessian: np.ndarray
+    objective: float
+
+
+@dataclass(frozen=True)
 class _Objective:
     loss: str
     C: float
@@ -49,10 +57,9 @@ class _Objective:
     def parts(self, rows: Rows, trial: _Trial) -> tuple[np.ndarray, ...]:
         """The working columns with a column of ones, the targets, and the loss and its two derivatives."""
         design = np.ones((len(rows.values), len(trial.point)))
-        design[:, :-1] = (rows.values.take(trial.columns, axis=1) - self.mean[trial.columns]) * self.factor[
-            trial.columns
-        ]
-        targets, costs = self.expand(rows.columns["target"])[:, trial.output], self.C * _weights(rows)
+        columns = trial.columns
+        design[:, :-1] = (rows.values.take(columns, axis=1) - self.mean[columns]) * self.factor[columns]
+        targets, costs = self.expand(rows.columns["target"])[:, trial.output], self.C * weights_of(rows)
         return design, targets, *(costs * part for part in LOSSES[self.loss](design @ trial.point, targets))
 
     def answers(self, rows: Rows, trials: list[_Trial]) -> tuple[tuple[np.ndarray, ...], ...]:
@@ -64,25 +71,22 @@ class _Objective:
         bent = design[bend > 0] * np.sqrt(bend[bend > 0, None])
         return loss.sum(), slope @ design, bent.T @ bent, everywhere
 
-    def left_out(self, rows: Rows, fits: list[tuple[_Trial, np.ndarray]], share: float) -> list[np.ndarray]:
+    def left_out(self, rows: Rows, fits: list[_Fit], share: float) -> list[np.ndarray]:
         """Scores, targets and weights of a sample of rows, each as if it had been left out of training."""
         drawn = keyed_uniform(rows.positions) < share
         some = Rows(rows.values[drawn], rows.positions[drawn], {k: v[drawn] for k, v in rows.columns.items()})
         found = np.empty((3, len(some.values), len(fits)))
-        for trial, inverse in fits:
+        for fit in fits:
+            trial = fit.trial
             design, targets, _, slope, bend = self.parts(some, trial)
-            leverage = np.einsum("ij,ij->i", design @ inverse, design)
+            leverage = np.einsum("ij,ij->i", design @ fit.inverse_hessian, design)
             scores = design @ trial.point + slope * leverage / np.maximum(1 - bend * leverage, 1e-3)
-            found[:, :, trial.output] = scores, targets, _weights(some)
+            found[:, :, trial.output] = scores, targets, weights_of(some)
         return [found]
 
 
-def _weights(rows: Rows) -> np.ndarray:
-    return rows.columns["weight"] if "weight" in rows.columns else np.ones(len(rows.values))
-
-
 def _moments(rows: Rows) -> np.ndarray:
-    weights, values = _weights(rows), rows.values.astype(np.float64)
+    weights, values = weights_of(rows), rows.values.astype(np.float64)
     return np.stack([weights @ values, weights @ np.square(values, out=values)])
 
 
@@ -111,9 +115,7 @@ def _newton_point(point: np.ndarray, gradient: np.ndarray, hessian: np.ndarray, 
     return descend(hessian, gradient + hessian @ (found - point), penalties, found, tol)
 
 
-def _minimise(
-    output: int, tol: float
-) -> Generator[_Trial, tuple[np.ndarray, ...], tuple[_Trial, np.ndarray, float]]:
+def _minimise(output: int, tol: float) -> Generator[_Trial, tuple[np.ndarray, ...], _Fit]:
     trial = _Trial(output, np.zeros(0, np.int64), np.zeros(1))
     loss, gradient, hessian, everywhere = yield trial
     objective, passes = float(loss), 1
@@ -143,7 +145,7 @@ def _minimise(
         )
     used = np.append(trial.point[:-1] != 0, True)
     inverse = np.linalg.inv(_with_ridge(hessian[np.ix_(used, used)]))
-    return _Trial(output, trial.columns[used[:-1]], trial.point[used]), inverse, objective
+    return _Fit(_Trial(output, trial.columns[used[:-1]], trial.point[used]), inverse, objective)
 
 
 def fit_sparse(rows: Blocks[Rows], width: int, supervision: Supervision, loss: str, C: float) -> LinearModel:
@@ -158,31 +160,16 @@ def fit_sparse(rows: Blocks[Rows], width: int, supervision: Supervision, loss: s
     factor = (spread > _CONSTANT) / np.maximum(spread, _CONSTANT)
     objective = _Objective("ridge" if task.kind == "regression" else loss, C, task.outputs, mean, factor)
 
-    runs = {
-        output: _minimise(output, 1e-8 if n_rows * width <= 2e6 else 1e-4) for output in range(task.n_outputs)
-    }
-    trials, finished, passes = [next(run) for run in runs.values()], {}, 0
-    while trials:
-        passes += 1
-        answers, asked, trials = (
-            rows.reduce(objective.answers, trials, title=f"Training, pass {passes}"),
-            trials,
-            [],
-        )
-        for trial, answer in zip(asked, answers, strict=True):
-            try:
-                trials.append(runs[trial.output].send(answer))
-            except StopIteration as stop:
-                finished[trial.output] = stop.value
+    tol = 1e-8 if n_rows * width <= 2e6 else 1e-4
+    runs = [_minimise(output, tol) for output in range(task.n_outputs)]
+    fits, passes = in_shared_passes(rows, runs, objective.answers)
 
     coef, intercept, slope = np.zeros((task.n_outputs, width)), np.zeros(task.n_outputs), 1.0
-    for output, (trial, _, _) in finished.items():
+    for output, trial in enumerate(fit.trial for fit in fits):
         coef[output, trial.columns] = trial.point[:-1] * factor[trial.columns]
         intercept[output] = trial.point[-1] - coef[output] @ mean
     if task.kind != "regression" and loss != "logistic":
-        fits = [fit[:2] for fit in finished.values()]
-        scores, targets, weights = np.hstack(
-            rows.reduce(objective.left_out, fits, _CALIBRATION_ROWS / n_rows)
-        )
+        parts = rows.reduce(objective.left_out, fits, _CALIBRATION_ROWS / n_rows)
+        scores, targets, weights = np.hstack(parts)
         slope = fit_slope(scores, targets, weights[:, 0])
-    return LinearModel(coef, intercept, slope, np.array([finished[output][2] for output in runs]), passes)
+    return LinearModel(coef, intercept, slope, np.array([fit.objective for fit in fits]), passes)

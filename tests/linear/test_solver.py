@@ -10,6 +10,10 @@ from sklearn.linear_model import Ridge
 from sklearn.svm import LinearSVC
 
 import scalemil as sm
+from scalemil.base.targets import supervise
+from scalemil.engine.matrices import plan_rows
+from scalemil.kernels.gradients import LOSS_NAMES, as_loadable, halved, scores_and_gradient, widened
+from scalemil.linear import model as linear_model
 from scalemil.linear import solver
 from scalemil.linear.losses import LOSSES
 
@@ -78,6 +82,37 @@ def test_a_sampled_hessian_reaches_the_optimum_in_a_few_passes(loss, noise, thre
     model = sm.LinearClassifier(loss=loss).fit(X.astype(np.float32), y)
     assert gap(model, X, y) < 3e-4
     assert model.model_.passes <= most_passes
+
+
+@given(st.integers(1, 9), st.sampled_from([1, 16, 37]), st.sampled_from(list(LOSSES)), st.booleans())
+def test_the_fused_pass_equals_two_products(n, width, loss, halve):
+    random = np.random.default_rng(n)
+    X = random.normal(size=(n, width + 3)).astype(np.float32)
+    point, y, costs = random.normal(size=width + 1), random.choice([-1.0, 1.0], n), random.random(n)
+    kept = halved(X) if halve else X
+    assert np.array_equal(widened(kept), X.astype(kept.dtype))
+    scores, gradient = scores_and_gradient(as_loadable(kept), 3, point, LOSS_NAMES.index(loss), y, costs)
+    seen = kept[:, 3:].astype(float)
+    assert_allclose(scores, seen @ point[:-1] + point[-1], atol=1e-5)
+    assert_allclose(gradient, costs * LOSSES[loss](scores, y)[1] @ seen, rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize(("shape", "singles", "tol"), [((6000, 50), 0, 2e-4), ((60, 500), np.inf, 1e-6)])
+def test_the_short_cuts_for_bounded_rows_keep_the_optimum(shape, singles, tol, n_classes, monkeypatch):
+    monkeypatch.setattr(linear_model, "_MOST_SINGLES", singles)
+    X, y = problem(*shape)
+    X = np.clip(X, -1, 1).astype(np.float32)
+    X[1], y[::5] = X[0], n_classes - 1
+    supervision = supervise(y)
+    rows, targets = plan_rows(X, supervision.columns), supervision.task.outputs(supervision.targets)
+    plain, short = (
+        linear_model.fit_linear(rows, [range(shape[1])], supervision, "squared_hinge", 3, bounded=bounded)[0]
+        for bounded in (False, True)
+    )
+    reached = (short.coef**2).sum(1) / 2 + 3 * NAIVE["squared_hinge"](targets * short.scores(X)).sum(0)
+    assert_allclose(reached, plain.objective, rtol=tol)
+    assert short.slope == pytest.approx(plain.slope, rel=0.01)
 
 
 def test_a_sample_thinner_than_the_features_still_converges(monkeypatch):
