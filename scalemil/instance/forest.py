@@ -11,10 +11,12 @@ from threadpoolctl import ThreadpoolController
 
 from scalemil.errors import ScalemilError
 from scalemil.instance.pooling import Detector
-from scalemil.kernels.trees import link_trees, sum_trees
+from scalemil.kernels.trees import best_stumps, link_trees, sum_trees
 
 _QUANTILE_ROWS = 16_384
 _PROBES = 32
+# A few small trees cannot use more features than this, and the library spends long on each.
+_MOST_FEATURES = 256
 _UNKNOWN_TREES = "MIGBT cannot read the trees of this scikit-learn. Upgrade scalemil, or use MILBoost."
 
 
@@ -75,6 +77,14 @@ def quantile_edges(values: np.ndarray, count: int) -> np.ndarray:
     return np.ascontiguousarray((ordered[:, places] + ordered[:, places + 1]) / 2)
 
 
+def _promising(bins: np.ndarray, n_bins: int, positive: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The features that trees may split: if they are very many, those with the best stumps."""
+    if bins.shape[1] <= _MOST_FEATURES:
+        return np.arange(bins.shape[1])
+    gains = best_stumps(bins, weights * (np.average(positive, weights=weights) - positive), n_bins, 1.0)[0]
+    return np.sort(np.argsort(-gains, kind="stable")[:_MOST_FEATURES])
+
+
 def grow_forest(
     bins: np.ndarray, edges: np.ndarray, positive: np.ndarray, weights: np.ndarray, **options: Any
 ) -> Forest:
@@ -82,7 +92,10 @@ def grow_forest(
 
     Left to find weighted quantiles itself, the library spends far longer on those than on the trees.
     """
+    columns = _promising(bins, edges.shape[1] + 1, positive, weights)
+    bins = bins.take(columns, axis=1)
     booster = HistGradientBoostingClassifier(early_stopping=False, **options)
     with _openmp().limit(limits=1):
         forest = Forest.from_booster(booster.fit(bins, positive, weights), bins[:_PROBES])
-    return replace(forest, thresholds=edges[forest.features, forest.thresholds.astype(np.intp)])
+    features = columns[forest.features].astype(np.uint32)
+    return replace(forest, features=features, thresholds=edges[features, forest.thresholds.astype(np.intp)])

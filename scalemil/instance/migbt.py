@@ -46,9 +46,10 @@ class MIGBT(InstanceClassifier):
     chances proportional to ``1 / (1 + exp(-c·f))``. A bag scores by its best instance in the last round.
 
     Where the paper is silent: model k leaves out the k-th fold of the bags, which also gives held-out scores
-    for the threshold; a bag's weight does not depend on its size; and negatives weigh 8 times as much. The
-    trees are scikit-learn's, grown on a sample of at most 64 MB and 2,048 bags of each class. If bags are too
-    large for it, each round reads them again and keeps their best instances. One pass sets the threshold.
+    for the threshold; a bag's weight does not depend on its size; negatives weigh 8 times as much; and a
+    model sees at most the 256 features that split best alone. The trees are scikit-learn's, grown on a sample
+    of at most 64 MB and 2,048 bags of each class. If bags are too large for it, each round reads them again
+    and keeps their best instances. One pass sets the threshold.
 
     Parameters
     ----------

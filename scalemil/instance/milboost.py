@@ -13,7 +13,7 @@ from scalemil.instance.hyperplane import Draft, Hyperplane, soft_loss
 from scalemil.instance.polishing import polish_alone
 from scalemil.instance.pooling import Detector, logistic_noisy_or
 from scalemil.instance.training import Training
-from scalemil.kernels.trees import best_stump, bin_columns
+from scalemil.kernels.trees import best_stumps, bin_columns
 
 _THRESHOLDS = 31
 _RIDGE = 1.0
@@ -105,7 +105,9 @@ class MILBoost(InstanceClassifier):
         loss, slopes = logistic_noisy_or(scores, sample)
         used = np.zeros(edges.shape, bool)
         for _ in range(self.n_estimators):
-            feature, last, low, high = best_stump(bins, slopes, edges.shape[1] + 1, _RIDGE)
+            gains, lasts, moves = best_stumps(bins, slopes, edges.shape[1] + 1, _RIDGE)
+            feature = gains.argmax()
+            last, (low, high) = lasts[feature], moves[feature]
             used[feature, last] = True
             change = np.where(bins[:, feature] > last, high, low)
             for rate in self.learning_rate / 2.0 ** np.arange(_HALVINGS):

@@ -63,10 +63,10 @@ def bin_columns(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def best_stump(
+def best_stumps(
     bins: np.ndarray, slopes: np.ndarray, n_bins: int, ridge: float
-) -> tuple[int, int, float, float]:
-    """The feature and last low bin of the stump that gains most, and its steps below and above.
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each feature's best stump: its gain, its last low bin, and its steps below and above.
 
     The size of a row's slope stands for its curvature, so no step is longer than one.
     """
@@ -76,7 +76,7 @@ def best_stump(
         for feature in range(bins.shape[1]):
             sums[feature, bins[row, feature], side] += pull
     all_up, all_down = sums[0, :, 0].sum(), sums[0, :, 1].sum()
-    most, best = -1.0, (0, 0, 0.0, 0.0)
+    gains, lasts, steps = np.full(len(sums), -1.0), np.zeros(len(sums), np.int64), np.zeros((len(sums), 2))
     for feature in range(bins.shape[1]):
         up = down = 0.0
         for last in range(n_bins - 1):
@@ -84,6 +84,7 @@ def best_stump(
             rest = all_up - up - (all_down - down)
             low, high = (up - down) / (up + down + ridge), rest / (all_up + all_down - up - down + ridge)
             gain = low * (up - down) + high * rest
-            if gain > most:
-                most, best = gain, (feature, last, low, high)
-    return best
+            if gain > gains[feature]:
+                gains[feature], lasts[feature] = gain, last
+                steps[feature, 0], steps[feature, 1] = low, high
+    return gains, lasts, steps

@@ -148,6 +148,14 @@ def test_trees_grown_on_bins_apply_to_values():
     )
 
 
+def test_trees_find_their_features_among_very_many():
+    values = np.random.default_rng(0).normal(size=(600, 700)).astype(np.float32)
+    positive = (values[:, 650] > 0) & (values[:, 3] < 0.5)
+    edges = quantile_edges(values, 63)
+    forest = grow_forest(bin_columns(values[:400], edges), edges, positive[:400], np.ones(400), max_iter=15)
+    assert np.mean((forest.scores(values[400:]) > 0) == positive[400:]) > 0.95
+
+
 def test_resampling_refills_each_bag_by_its_chances():
     block = Block(np.empty((3000, 1)), np.arange(0, 3001, 3), np.arange(1000))
     counts = resampled(np.tile([0.7, 0, 0.3], 1000), block, np.random.default_rng(0)).reshape(-1, 3)
