@@ -4,6 +4,8 @@ A list holds the residuals from one centre as byte codes, shortest first. Probes
 each part of a list is read once for many queries.
 """
 
+from typing import Any
+
 import numpy as np
 
 from scalemil.kernels.byte_codes import (
@@ -37,6 +39,7 @@ def _scan_list(
     spilled: np.ndarray,
 ) -> None:
     """Residual i, of the query ``askers[i]``, reads the slots from `start` to ``stops[i]``, which fall."""
+    shortlists = borrowed(shortlists)
     bars, last = shortlists[BARS], stops.size - 1
     for tile in range(start, stops[0], TILE_SLOTS):
         while stops[last] <= tile:
@@ -58,6 +61,13 @@ def _scan_list(
 
 
 @kernel
+def _round_residuals(points: np.ndarray, rows: np.ndarray, centre: np.ndarray, out: tuple[Any, ...]) -> None:
+    points, centre, out = borrowed(points), borrowed(centre), borrowed(out)
+    for at in range(len(rows)):
+        round_query(points[rows[at]], centre, out, at)
+
+
+@kernel
 def scan_cells(
     points: np.ndarray,
     point_queries: np.ndarray,
@@ -69,7 +79,7 @@ def scan_cells(
     shortlists: Shortlists,
 ) -> None:
     """Offer each query the owners of the slots that its points probe. `probes` are from `choose_probes`."""
-    points, centres, (rows, row_starts) = borrowed(points), borrowed(centres), probes
+    rows, row_starts = probes
     residuals, spilled = room_for_queries(_PROBES_AT_ONCE, points.shape[1]), aligned_zeros(LANES)
     stops, askers = np.empty(_PROBES_AT_ONCE, np.int64), np.empty(_PROBES_AT_ONCE, np.int64)
     for cell in range(len(centres)):
@@ -82,5 +92,5 @@ def scan_cells(
                     left_out += 1
                 stops[at] = starts[cell + 1] - n_tiles * left_out // SHELLS * TILE_SLOTS
                 askers[at] = point_queries[rows[first + at]]
-                round_query(points[rows[first + at]], centres[cell], residuals, at)
+            _round_residuals(points, rows[first : first + count], centres[cell], residuals)
             _scan_list(codes, owners, starts[cell], stops[:count], residuals, askers, shortlists, spilled)

@@ -137,8 +137,10 @@ def _scan_shelf(
     shortlists: Shortlists,
     scratch: tuple[np.ndarray, ...],
 ) -> None:
-    (starts, names, sizes, radii), bars = groups, shortlists[BARS]
-    scores, forward, backward = scratch[0], borrowed(scratch[1]), borrowed(scratch[2])
+    queries, codes, shortlists = borrowed(queries), borrowed(codes), borrowed(shortlists)
+    starts, names, sizes, radii = groups
+    scores, forward, backward = borrowed(scratch)
+    bars = shortlists[BARS]
     for query in range(len(levels)):
         chosen, begin, end = 0, offsets[query], offsets[query + 1]
         for side in range(0, ROW, LANES):

@@ -114,8 +114,8 @@ def _against_run(
     out: np.ndarray,
     first_out: int,
 ) -> None:
-    panels, squares, forward = borrowed(scratch[0]), borrowed(scratch[1]), borrowed(scratch[2])
-    backward, masks, edges, out = borrowed(scratch[3]), borrowed(scratch[4]), borrowed(edges), borrowed(out)
+    panels, squares, forward, backward, masks = borrowed(scratch)
+    edges, out = borrowed(edges), borrowed(out)
     n_bags, bag, both_ways = edges.size - 1, 0, metrics.max() > MIN
     backward[:width] = np.inf
     for first in range(0, offsets[-1], TILE_ROWS):

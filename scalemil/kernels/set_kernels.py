@@ -42,7 +42,7 @@ def _sweep(
 ) -> None:
     """Fill (rates, bags, columns) `out` against the packed columns. With no `rates`, take least squares."""
     rows, out, bag, empty = borrowed(rows), borrowed(out), 0, np.float32(0 if rates.size else np.inf)
-    panels, squares, totals = borrowed(scratch[0]), borrowed(scratch[1]), borrowed(scratch[2])
+    panels, squares, totals = borrowed(scratch)
     totals[: len(out) * width] = empty
     for first in range(0, offsets[-1], TILE_ROWS):
         last = min(first + TILE_ROWS, offsets[-1])

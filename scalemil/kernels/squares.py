@@ -7,6 +7,8 @@ it matters, for close pairs, and is no faster on processors that add and multipl
 from typing import Any
 
 import numpy as np
+from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from scalemil.kernels.jit import kernel
@@ -20,18 +22,26 @@ _RUN_VALUES = 2**15
 
 
 @intrinsic
-def borrowed(_: Any, array: Any) -> Any:
-    """A kernel's own argument, as a view that keeps no count of references. It must not outlive the call.
+def borrowed(_: Any, arrays: Any) -> Any:
+    """A kernel's own argument, an array or a tuple of them, as views that keep no count of references.
 
-    Passing or slicing a counted array takes two atomic operations, more than a small bag's arithmetic.
+    They must not outlive the call. Passing or slicing a counted array takes two atomic operations, more
+    than a small bag's arithmetic.
     """
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        view = context.make_array(array)(context, builder, args[0])
-        view.meminfo = view.meminfo.type(None)
-        return view._getvalue()
+        def uncounted(kind: Any, value: Any) -> Any:
+            view = context.make_array(kind)(context, builder, value)
+            view.meminfo = view.meminfo.type(None)
+            return view._getvalue()
 
-    return array(array), build
+        if isinstance(arrays, types.Array):
+            return uncounted(arrays, args[0])
+        return context.make_tuple(
+            builder, arrays, map(uncounted, arrays, cgutils.unpack_tuple(builder, args[0]))
+        )
+
+    return arrays(arrays), build
 
 
 @kernel

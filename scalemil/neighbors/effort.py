@@ -4,7 +4,7 @@
 CODE_COST = 0.2
 # A scattered bag costs this many times what it does in the exact search.
 _CANDIDATE_COST = 3
-_SHARE_FOR_RANKING = 0.01
+_SHARE_FOR_RANKING = 0.003
 
 
 def spend(effort: float, k: int, n_bags: int, scan_cost: float) -> tuple[float, int]:

@@ -14,7 +14,7 @@ _MOST_QUERIES, _LEAST_QUERIES, _QUERY_INSTANCES = 400, 16, 2**15
 _LEAST_EFFORT = 2.0**-12
 _REFINEMENTS = 3
 # The sample's recall must pass the target by this many standard errors.
-_MARGIN = 2
+_MARGIN = 3
 
 
 def _least_effort(
