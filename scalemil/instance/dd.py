@@ -16,16 +16,15 @@ from scalemil.base.parameters import check_count, check_positive
 from scalemil.base.scouting import best_lead, try_instances
 from scalemil.engine.blocks import add
 from scalemil.instance.classifier import InstanceClassifier
-from scalemil.instance.descent import descend
-from scalemil.instance.pooling import Detector, noisy_or_loss
-from scalemil.instance.samples import few_bags, in_positive_bag, unless_beaten
+from scalemil.instance.descent import Objective, descend
+from scalemil.instance.pooling import Detector
+from scalemil.instance.samples import few_bags, in_positive_bag, labelled, unless_beaten
 from scalemil.instance.training import Training
+from scalemil.kernels.bag_losses import density_slopes
 
 #: Sums a function of a block, and further arguments, over some bags.
 Total = Callable[..., Any]
 
-# Distances are kept where neither exp(-distance) nor its complement vanishes.
-_NEAREST, _FARTHEST = 1e-4, 600
 _LARGEST_LOG_SCALE = 30
 _SEARCH_STEPS, _FINAL_STEPS, _PASSES = 15, 60, 20
 _FINALISTS = 3
@@ -59,39 +58,34 @@ def _unpack(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return points[:, :width], np.exp(np.minimum(points[:, width:], _LARGEST_LOG_SCALE))
 
 
-def distances(values: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Squared scaled distances, a row for each restart, of instances that are `with_squares`."""
+def distances(values: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Squared scaled distances of instances `with_squares`: a row, plus a number, for each restart."""
     targets, gains = _unpack(points)
     products = np.hstack([-2 * gains * targets, gains]).astype(values.dtype) @ values.T
-    return np.clip(products + (gains * targets**2).sum(axis=1, keepdims=True) + _NEAREST, _NEAREST, _FARTHEST)
-
-
-def likelihood(apart: np.ndarray, block: Block) -> tuple[np.ndarray, np.ndarray]:
-    """Each restart's negative log diverse density, and its slope in each of the `distances`."""
-    near = np.exp(-apart)
-    loss, slopes = noisy_or_loss(-np.log1p(-near), block)
-    return loss, slopes * near / (near - 1)
+    return products, (gains * targets**2).sum(axis=1)
 
 
 def chain(slopes: np.ndarray, values: np.ndarray, points: np.ndarray) -> np.ndarray:
     """The gradient in `points`, from slopes in the `distances`."""
     targets, gains = _unpack(points)
-    # Slopes too small for float32 would become subnormal, which is slow.
-    firsts, seconds = np.hsplit(np.where(np.abs(slopes) > 1e-20, slopes, 0).astype(values.dtype) @ values, 2)
+    sums = slopes @ values
+    firsts, seconds = sums[:, : gains.shape[1]], sums[:, gains.shape[1] :]
     pull = targets * slopes.sum(axis=1, keepdims=True) - firsts
     return np.hstack([2 * gains * pull, gains * (seconds + targets * (pull - firsts))])
 
 
 def density_loss(block: Block, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    loss, slopes = likelihood(distances(block.values, points), block)
-    return loss, chain(slopes, block.values, points)
+    """Each restart's negative log diverse density, and its gradient."""
+    apart, shifts = distances(block.values, points)
+    loss = density_slopes(apart, shifts, np.empty((0, 0), np.int64), *labelled(block))
+    return loss, chain(apart, block.values, points)
 
 
 def penalty(points: np.ndarray, C: float) -> tuple[np.ndarray, np.ndarray]:
     """Keeps a restart's log-scales near their mean."""
-    targets, logs = np.hsplit(points, 2)
+    logs = points[:, points.shape[1] // 2 :]
     uneven = logs - logs.mean(axis=1, keepdims=True)
-    return np.square(uneven).sum(axis=1) / (2 * C), np.hstack([0 * targets, uneven / C])
+    return np.square(uneven).sum(axis=1) / (2 * C), np.hstack([0 * logs, uneven / C])
 
 
 class DiverseDensity(InstanceClassifier):
@@ -182,22 +176,11 @@ class DiverseDensity(InstanceClassifier):
 
     def _climb(self, total: Total, points: np.ndarray, steps: int) -> np.ndarray:
         """Better restarts, the best first."""
-        points, values = self._minimise(partial(total, density_loss), points, steps)
+        points, values = self._minimise(lambda trial, _: total(density_loss, trial), points, steps)
         return points[np.argsort(values, kind="stable")]
 
-    def _minimise(self, loss: Total, points: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
-        """Descend on the sum over restarts, which separates, and keep the best that each one saw."""
-        best, least = points.copy(), np.full(len(points), np.inf)
-
-        def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
-            trial = flat.reshape(points.shape)
-            values, gradient = add(loss(trial), penalty(trial, self.C))
-            better = values < least
-            best[better], least[better] = trial[better], values[better]
-            return values.sum(), gradient.ravel()
-
-        descend(objective, points.ravel(), steps, 1e-4)
-        return best, least
+    def _minimise(self, loss: Objective, points: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
+        return descend(lambda trial, active: add(loss(trial, active), penalty(trial, self.C)), points, steps)
 
 
 def _on(block: Block, function: Total, *args: Any) -> Any:
@@ -212,7 +195,8 @@ def _starts(sample: Block, count: int, seed: int) -> np.ndarray:
     targets = np.vstack([best_lead(plain, positive, True, tried, seed)[0], plain.values[rows[: count - 1]]])
     typical = np.log(plain.values.var(axis=0, dtype=np.float64).sum() or 1.0)
     points = np.hstack([targets, np.full(targets.shape, -typical)])
-    nearest = np.minimum.reduceat(distances(sample.values, points), sample.offsets[:-1], axis=1)
+    apart, shifts = distances(sample.values, points)
+    nearest = np.maximum(np.minimum.reduceat(apart, sample.offsets[:-1], axis=1) + shifts[:, None], 1e-4)
     wanted = 1 + np.log(np.median(sample.sizes)) / 2
     points[:, targets.shape[1] :] += np.log(wanted / np.median(nearest, axis=1, keepdims=True))
     return points

@@ -1,53 +1,56 @@
-"""L-BFGS on an objective that is summed over bags."""
+"""Independent L-BFGS searches that share their evaluations, so that one product or pass serves them all."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.linalg import solve_triangular
-from scipy.optimize import minimize
 
-Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
+from scalemil.kernels.quasi_newton import BEST, LEAST, advance, new_search
 
+#: From rows of points, and the numbers of their searches: a value and a row of gradient for each.
+Objective = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
-def descend(objective: Objective, start: np.ndarray, steps: int, tol: float) -> tuple[np.ndarray, float]:
-    """The best point seen, and its value, in about `steps` evaluations or until a step gains under `tol`."""
-    best, least = start, np.inf
-
-    def watched(point: np.ndarray) -> tuple[float, np.ndarray]:
-        nonlocal best, least
-        value, gradient = objective(point)
-        # At a kink a line search may fail, and the optimiser then forgets the progress that it made.
-        if value < least:
-            best, least = point.copy(), value
-        return value, gradient
-
-    options = {"maxfun": steps, "maxiter": steps, "maxls": 8, "ftol": tol, "gtol": 0}
-    minimize(watched, start, jac=True, method="L-BFGS-B", options=options)
-    return best, least
+_TOLERANCE = 1e-4
 
 
-def polish(
-    objective: Objective, starts: np.ndarray, roots: Sequence[np.ndarray], steps: int, tol: float
-) -> np.ndarray:
-    """`descend` for dear evaluations of a sum with a term for each row of `starts`. It begins with Newton.
+def descend(
+    objective: Objective, starts: np.ndarray, steps: int, newton: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """From each row of `starts`, the best point seen in at most `steps` evaluations; and their values."""
+    points = starts.astype(np.float64, order="C")
+    searches, active = [new_search(points.shape[1]) for _ in points], np.arange(len(points))
+    for _ in range(steps):
+        values, gradients = objective(points[active], active)
+        going = [
+            advance(points[at], value, gradient, *searches[at], _TOLERANCE, newton)
+            for at, value, gradient in zip(active, values, gradients, strict=True)
+        ]
+        active = active[going]
+        if not len(active):
+            break
+    return np.array([vectors[BEST] for vectors, _ in searches]), np.array(
+        [numbers[LEAST] for _, numbers in searches]
+    )
 
-    A term's Hessian is about ``root.T @ root``, for an upper triangular root; a vector stands for a diagonal.
+
+def polish(objective: Objective, starts: np.ndarray, roots: Sequence[np.ndarray], steps: int) -> np.ndarray:
+    """`descend` for dear evaluations, beginning with a Newton step.
+
+    A Hessian is about ``root.T @ root``, for an upper triangular root; a vector stands for a diagonal.
     """
 
-    def divide(rows: np.ndarray, trans: str) -> np.ndarray:
+    def divide(rows: np.ndarray, active: np.ndarray, trans: str) -> np.ndarray:
+        pairs = zip(rows, (roots[at] for at in active), strict=True)
         return np.array(
             [
                 row / root if root.ndim == 1 else solve_triangular(root, row, trans, check_finite=False)
-                for row, root in zip(rows.reshape(starts.shape), roots, strict=True)
+                for row, root in pairs
             ]
         )
 
-    first = objective(starts)
-    # The optimiser's first step has length one.
-    length = float(np.linalg.norm(divide(first[1], "T")))
+    def rescaled(moves: np.ndarray, active: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values, gradients = objective(starts[active] + divide(moves, active, "N"), active)
+        return values, divide(gradients, active, "T")
 
-    def rescaled(move: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = objective(starts + length * divide(move, "N")) if move.any() else first
-        return value, length * divide(gradient, "T").ravel()
-
-    return starts + length * divide(descend(rescaled, np.zeros(starts.size), steps, tol)[0], "N")
+    moves, _ = descend(rescaled, np.zeros(starts.shape), steps, newton=True)
+    return starts + divide(moves, np.arange(len(starts)), "N")

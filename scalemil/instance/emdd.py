@@ -1,14 +1,15 @@
 """EM-DD (Zhang and Goldman, 2001)."""
 
-from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from scalemil.bags.block import Block
-from scalemil.instance.dd import DiverseDensity, Total, chain, distances, likelihood
-from scalemil.instance.samples import in_positive_bag
-from scalemil.kernels.witnesses import column_maxima
+from scalemil.instance.dd import DiverseDensity, Total, chain, distances
+from scalemil.instance.samples import in_positive_bag, labelled
+from scalemil.kernels.bag_losses import density_slopes
+from scalemil.kernels.witnesses import top_rows
 
 _STEPS_A_ROUND = 10
 
@@ -19,15 +20,18 @@ def witness_loss(block: Block, anchors: np.ndarray, points: np.ndarray) -> tuple
     In a positive bag it is the nearest to that row of `anchors`, and in a negative bag to that of `points`.
     Finding the first again costs one wider product, and saves keeping anything between passes.
     """
-    before, apart = np.vsplit(distances(block.values, np.vstack([anchors, points])), 2)
-    before = np.where(in_positive_bag(block), before, apart)
-    closeness = np.ascontiguousarray(-before.T, np.float32)
-    rows = column_maxima(closeness, np.zeros(len(closeness), np.float32), block.offsets)[1].T
-    witnesses = replace(block, offsets=np.arange(len(block) + 1))
-    loss, pulls = likelihood(np.take_along_axis(apart, rows, axis=1), witnesses)
-    slopes = np.zeros(apart.shape)
-    np.put_along_axis(slopes, rows, pulls, axis=1)
-    return loss, chain(slopes, block.values, points)
+    both, shifts = distances(block.values, np.vstack([anchors, points]))
+    apart, positive = both[len(points) :], in_positive_bag(block)
+    closeness = (
+        np.negative(np.where(positive, *pair), dtype=np.float64) for pair in zip(both, apart, strict=False)
+    )
+    witnesses = np.array([top_rows(row, block.offsets, 1)[0] for row in closeness])
+    loss = density_slopes(apart, shifts[len(points) :], witnesses, *labelled(block))
+    return loss, chain(apart, block.values, points)
+
+
+def _round_loss(total: Total, anchors: np.ndarray, points: np.ndarray, active: np.ndarray) -> Any:
+    return total(witness_loss, anchors[active], points)
 
 
 class EMDD(DiverseDensity):
@@ -51,7 +55,7 @@ class EMDD(DiverseDensity):
         values = np.full(len(points), np.inf)
         for _ in range(-(-steps // _STEPS_A_ROUND)):
             before = values
-            points, values = self._minimise(partial(total, witness_loss, points), points, _STEPS_A_ROUND)
+            points, values = self._minimise(partial(_round_loss, total, points), points, _STEPS_A_ROUND)
             if np.allclose(values, before, rtol=1e-3):
                 break
         return points[np.argsort(values, kind="stable")]

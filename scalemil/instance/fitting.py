@@ -7,7 +7,6 @@ polished in the same passes, and one more scores every detector.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -98,11 +97,8 @@ def _detectors(learn: Learn, fits: Sequence[Fit], drafts: bool) -> list[Detector
     else:
         found = [attempt(fit) for fit in fits]
     del attempt, shelf
-    # The drafts of one learner differ in their loss only by `top_k`.
-    top_k = {at: each.draft.plane.top_k for at, each in enumerate(found) if isinstance(each, Pending)}
-    for _, group in groupby(sorted(top_k, key=top_k.__getitem__), top_k.__getitem__):
-        alike = list(group)
-        for at, plane in zip(alike, polish_together(first, [found[at] for at in alike]), strict=True):
+    if waiting := [at for at, each in enumerate(found) if isinstance(each, Pending)]:
+        for at, plane in zip(waiting, polish_together(first, [found[at] for at in waiting]), strict=True):
             found[at] = plane
     return found
 

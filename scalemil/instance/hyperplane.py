@@ -1,27 +1,24 @@
-"""Linear detectors, and fitting them in memory to any loss on the scores of a block's instances.
+"""Linear detectors, and fitting them in memory to a `Loss` on the scores of a block's instances.
 
 The objective is ``penalty · |w|²/2 + Σ loss``. It is not convex, so several starts are tried on the sample,
 and the best is a `Draft`, which `polishing` fits to all the bags.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from scalemil.bags.block import Block, offsets_of
 from scalemil.base.scouting import best_lead, whitener
 from scalemil.engine.planning import cut
-from scalemil.instance.descent import descend
-from scalemil.instance.pooling import Detector, bag_scores, logistic_noisy_or, top_mean
-from scalemil.instance.samples import few_bags
+from scalemil.instance.pooling import Detector, bag_scores, top_mean
+from scalemil.instance.samples import few_bags, labelled
+from scalemil.kernels.bag_losses import Loss
+from scalemil.kernels.planes import fit_plane
 
-#: From scores and their block: the summed loss, the rows on which it depends, and its slope in those.
-Loss = Callable[[np.ndarray, Block], tuple[float, Any, np.ndarray]]
-
-_STEPS, _TOLERANCE = 60, 1e-4
 _SCOUTED_BAGS = 256
 # Scores of several planes are worked on together while they fit the cache.
 _SCORES_AT_ONCE = 2**17
@@ -72,11 +69,6 @@ def plane_scores(values: np.ndarray, points: np.ndarray) -> np.ndarray:
     return scores
 
 
-def copied_offsets(block: Block, count: int) -> np.ndarray:
-    """The offsets of `count` copies of the bags, end to end: those of `plane_scores`, flattened."""
-    return offsets_of(np.tile(block.sizes, count))
-
-
 def _points(detectors: Sequence[Detector]) -> np.ndarray | None:
     """``[w, b]`` for each, if they are several planes that pool alike, and so can share their work."""
     planes = [each for each in detectors if isinstance(each, Hyperplane)]
@@ -98,15 +90,10 @@ def all_bag_scores(block: Block, detectors: Sequence[Detector]) -> np.ndarray:
     pooled = np.empty((len(points), len(block)))
     for bags, planes, piece in pieces(block, len(points)):
         scores = plane_scores(piece.values, points[planes])
-        flat = detectors[0].pool(scores.ravel(), copied_offsets(piece, len(scores)))
+        # The rows end to end are the scores of as many copies of the bags.
+        flat = detectors[0].pool(scores.ravel(), offsets_of(np.tile(piece.sizes, len(scores))))
         pooled[planes, bags] = flat.reshape(len(scores), -1)
     return pooled.T
-
-
-def soft_loss(scores: np.ndarray, block: Block) -> tuple[float, Any, np.ndarray]:
-    """The noisy-or `Loss`, in which every instance of a positive bag is a witness by degrees."""
-    loss, slopes = logistic_noisy_or(scores, block)
-    return loss, slice(None), slopes
 
 
 def penalty_for(sample: Block, C: float) -> float:
@@ -114,39 +101,12 @@ def penalty_for(sample: Block, C: float) -> float:
     return (float(np.einsum("ij,ij->i", sample.values, sample.values).mean(dtype=np.float64)) or 1.0) / C
 
 
-def loss_and_gradient(block: Block, point: np.ndarray, loss: Loss) -> tuple[float, np.ndarray]:
-    value, rows, slopes = loss(Hyperplane.at(point).scores(block.values), block)
-    gradient = np.empty(len(point))
-    gradient[:-1] = slopes.astype(block.values.dtype) @ block.values[rows]
-    gradient[-1] = slopes.sum()
-    return value, gradient
-
-
-def penalised(
-    value: float, gradient: np.ndarray, point: np.ndarray, penalty: Any
-) -> tuple[float, np.ndarray]:
-    """A loss and its gradient with the penalty added. Several points take a column of penalties."""
-    pull = penalty * point
-    pull[..., -1] = 0
-    return value + np.vdot(pull, point) / 2, gradient + pull
-
-
 def fit_block(
     block: Block, loss: Loss, penalty: float, starts: Sequence[np.ndarray]
 ) -> tuple[np.ndarray, float]:
     """The best point ``[w, b]`` that is reached from any of `starts`, and its objective."""
-    # The intercept has no penalty, and so far less curvature than the weights.
-    weight = block.columns["weight"].sum()
-    units = np.append(np.full(block.values.shape[1], 1 / np.sqrt(penalty + weight)), 1 / np.sqrt(weight))
-
-    def rescaled(scaled: np.ndarray) -> tuple[float, np.ndarray]:
-        point = scaled * units
-        value, gradient = penalised(*loss_and_gradient(block, point, loss), point, penalty)
-        return value, gradient * units
-
-    ends = [descend(rescaled, start / units, _STEPS, _TOLERANCE) for start in starts]
-    point, value = min(ends, key=lambda end: end[1])
-    return point * units, value
+    ends = [fit_plane(block.values, *labelled(block), loss, penalty, start) for start in starts]
+    return min(ends, key=lambda end: end[1])
 
 
 def between_means(sample: Block) -> np.ndarray:
@@ -168,7 +128,7 @@ def scouted(sample: Block, seed: int) -> np.ndarray:
 
 def placed(direction: np.ndarray, sample: Block, top_k: int = 1) -> np.ndarray:
     """The point ``[w, b]`` along `direction` whose bag scores best fit labels of ±1."""
-    pooled = top_mean(Hyperplane(direction, 0.0).scores(sample.values), sample.offsets, top_k)[0]
+    pooled = top_mean(Hyperplane(direction, 0.0).scores(sample.values), sample.offsets, top_k)
     weights, signs = sample.columns["weight"], 2.0 * sample.columns["positive"] - 1
     centre = np.average(pooled, weights=weights)
     spread = np.sqrt(np.average((pooled - centre) ** 2, weights=weights)) or 1.0

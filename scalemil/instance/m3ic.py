@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.special import softmax
 
 from scalemil.bags.block import Block
@@ -19,7 +20,7 @@ from scalemil.instance.descent import descend
 from scalemil.kernels.witnesses import column_maxima
 
 _SAMPLE_VALUES, _FEWEST_BAGS = 2**22, 256
-_STEPS, _TOLERANCE = 60, 1e-4
+_STEPS = 60
 # A cluster is penalised for holding less than this part of an equal share.
 _LEAST_SHARE = 0.25
 _BALANCE = 4.0
@@ -48,11 +49,11 @@ def margin_objective(block: Block, penalty: float, point: np.ndarray) -> tuple[f
     pulls = -2 * _BALANCE * shortfall / held
     slopes += _SHARPNESS * shares * (pulls - (shares @ pulls)[:, None])
     slopes /= len(block)
-    gradient = np.empty_like(planes)
-    for cluster in range(n_clusters):
-        gradient[cluster, :-1] = slopes[:, cluster].astype(np.float32) @ block.values[witnesses[:, cluster]]
-    gradient[:, :-1] += penalty * coef
-    gradient[:, -1] = slopes.sum(axis=0)
+    # Smaller slopes would make subnormal products, which are slow.
+    narrow = np.where(np.abs(slopes) > 1e-20, slopes, 0).astype(np.float32)
+    edges = len(block) * np.arange(n_clusters + 1)
+    picks = sparse.csr_array((narrow.T.ravel(), witnesses.T.ravel(), edges), (n_clusters, len(block.values)))
+    gradient = np.column_stack([picks @ block.values + penalty * coef, slopes.sum(axis=0)])
     value = np.vdot(slack, slack) / len(block) + _BALANCE * shortfall @ shortfall
     return value + penalty * np.vdot(coef, coef) / 2, gradient.ravel()
 
@@ -76,7 +77,13 @@ def _restart(
     block: Block, n_clusters: int, penalty: float, seed: int, number: int
 ) -> tuple[np.ndarray, float]:
     start = _start(block, n_clusters, number % 2 == 0, seed + number)
-    return descend(partial(margin_objective, block, penalty), start, _STEPS, _TOLERANCE)
+
+    def objective(points: np.ndarray, _: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        value, gradient = margin_objective(block, penalty, points[0])
+        return np.array([value]), gradient[None]
+
+    points, values = descend(objective, start[None], _STEPS)
+    return points[0], values[0]
 
 
 class M3IC(BagClusterer):

@@ -5,13 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.special import log_expit
 
 from scalemil.bags.block import Block
 from scalemil.base.parameters import check_count, check_positive
 from scalemil.engine import budget, executor
 from scalemil.instance.classifier import InstanceClassifier
 from scalemil.instance.forest import Forest, grow_forest, quantile_edges
-from scalemil.instance.pooling import bag_scores, softplus
+from scalemil.instance.pooling import bag_scores
 from scalemil.instance.samples import in_positive_bag, select
 from scalemil.instance.training import Training
 from scalemil.kernels.trees import bin_columns
@@ -24,7 +25,7 @@ _NEGATIVE_WEIGHT = 8
 
 def within_bags(predictions: np.ndarray, offsets: np.ndarray, sharpness: float) -> np.ndarray:
     """``1 / (1 + exp(-sharpness × prediction))``, normalised in each bag."""
-    logs, sizes = -softplus(-sharpness * predictions), np.diff(offsets)
+    logs, sizes = log_expit(sharpness * predictions), np.diff(offsets)
     shares = np.exp(logs - np.repeat(np.maximum.reduceat(logs, offsets[:-1]), sizes))
     return shares / np.repeat(np.add.reduceat(shares, offsets[:-1]), sizes)
 

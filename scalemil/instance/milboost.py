@@ -9,15 +9,18 @@ from scalemil.bags.block import Block
 from scalemil.base.parameters import check_count, check_positive
 from scalemil.instance.classifier import InstanceClassifier
 from scalemil.instance.forest import quantile_edges
-from scalemil.instance.hyperplane import Draft, Hyperplane, soft_loss
+from scalemil.instance.hyperplane import Draft, Hyperplane
 from scalemil.instance.polishing import polish_alone
-from scalemil.instance.pooling import Detector, logistic_noisy_or
+from scalemil.instance.pooling import Detector
+from scalemil.instance.samples import labelled
 from scalemil.instance.training import Training
+from scalemil.kernels.bag_losses import Loss, loss_and_slopes
 from scalemil.kernels.trees import best_stumps, bin_columns
 
 _THRESHOLDS = 31
 _RIDGE = 1.0
 _HALVINGS = 8
+_LOSS = Loss(noisy_or=1.0)
 
 
 @dataclass(frozen=True)
@@ -93,7 +96,7 @@ class MILBoost(InstanceClassifier):
         if training.is_thinned:
             stumps = self._boost(training.refocused(stumps))
         voting = training.mapped(stumps.votes, len(stumps.features))
-        plane = polish_alone(voting, Draft(Hyperplane(stumps.coef, stumps.intercept), soft_loss, _RIDGE))
+        plane = polish_alone(voting, Draft(Hyperplane(stumps.coef, stumps.intercept), _LOSS, _RIDGE))
         return replace(stumps, coef=plane.coef, intercept=plane.intercept)
 
     def _boost(self, sample: Block) -> Stumps:
@@ -102,7 +105,7 @@ class MILBoost(InstanceClassifier):
         # At which a typical bag is as likely positive as not.
         intercept = float(np.log(np.expm1(np.log(2) / np.median(sample.sizes))))
         scores, steps = np.full(len(bins), intercept), np.zeros(edges.shape)
-        loss, slopes = logistic_noisy_or(scores, sample)
+        loss, slopes = loss_and_slopes(scores, *labelled(sample), _LOSS)
         used = np.zeros(edges.shape, bool)
         for _ in range(self.n_estimators):
             gains, lasts, moves = best_stumps(bins, slopes, edges.shape[1] + 1, _RIDGE)
@@ -111,7 +114,7 @@ class MILBoost(InstanceClassifier):
             used[feature, last] = True
             change = np.where(bins[:, feature] > last, high, low)
             for rate in self.learning_rate / 2.0 ** np.arange(_HALVINGS):
-                new_loss, new_slopes = logistic_noisy_or(scores + rate * change, sample)
+                new_loss, new_slopes = loss_and_slopes(scores + rate * change, *labelled(sample), _LOSS)
                 if new_loss < loss:
                     break
             else:

@@ -2,12 +2,10 @@
 ICML 2007."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from scalemil.bags.block import Block
 from scalemil.bags.collection import Bags
 from scalemil.base.class_shares import shifted_shares
 from scalemil.base.parameters import check_positive
@@ -15,24 +13,16 @@ from scalemil.base.predictor import only_labelled
 from scalemil.base.targets import Supervision
 from scalemil.errors import InputError
 from scalemil.instance.hyperplane import Draft, Hyperplane, fit_block, penalty_for
-from scalemil.instance.misvm import MISVM, bag_margin_loss, instance_margin_loss
+from scalemil.instance.misvm import MISVM
 from scalemil.instance.polishing import polish_alone
 from scalemil.instance.pooling import Detector, bag_scores
 from scalemil.instance.training import Training, shuffled
+from scalemil.kernels.bag_losses import Loss
 
 # Unlabelled bags gain their weight by stages, so that early guesses can still be undone.
 _STAGES = (0.1, 0.3, 1.0)
 _INSTANCE_WEIGHT = 0.25
 _POOL_BAGS = 4096
-
-
-def semi_supervised_loss(scores: np.ndarray, block: Block, top_k: int) -> tuple[float, Any, np.ndarray]:
-    """A margin for each bag's witness, and for each instance on whichever side its bag allows."""
-    bag_value, rows, bag_slopes = bag_margin_loss(scores, block, top_k)
-    value, _, slopes = instance_margin_loss(scores, block, top_k)
-    slopes *= _INSTANCE_WEIGHT
-    slopes[rows] += bag_slopes
-    return bag_value + _INSTANCE_WEIGHT * value, slice(None), slopes
 
 
 class MissSVM(MISVM):
@@ -150,7 +140,7 @@ class MissSVM(MISVM):
         return float(training.positive.mean() if shares is None else shares[1])
 
     def _refit(self, training: Training, plane: Hyperplane) -> Hyperplane:
-        loss = partial(semi_supervised_loss, top_k=plane.top_k)
+        loss = Loss(bag_margin=1.0, instance_margin=_INSTANCE_WEIGHT, top_k=plane.top_k)
         penalty = penalty_for(training.sample, float(self.C))
         if not training.is_thinned:
             plane = Hyperplane.at(fit_block(training.sample, loss, penalty, [plane.point])[0], plane.top_k)

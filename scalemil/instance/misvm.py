@@ -1,6 +1,5 @@
 """MI-SVM and mi-SVM (Andrews, Tsochantaridis and Hofmann, 2002)."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,39 +18,15 @@ from scalemil.instance.hyperplane import (
 from scalemil.instance.linear import LinearInstanceClassifier
 from scalemil.instance.nystroem import KernelFeatures
 from scalemil.instance.polishing import polish_alone
-from scalemil.instance.pooling import Detector, top_mean
+from scalemil.instance.pooling import Detector
+from scalemil.instance.samples import in_positive_bag, singletons
 from scalemil.instance.training import Training
-from scalemil.linear.losses import squared_hinge
+from scalemil.kernels.bag_losses import Loss
+from scalemil.kernels.witnesses import top_rows
 
 # top_k="auto" also tries this share of the median bag.
 _WITNESS_SHARE = 0.01
 _LARGER_C = 16
-
-
-def bag_margin_loss(scores: np.ndarray, block: Block, top_k: int = 1) -> tuple[float, Any, np.ndarray]:
-    """MI-SVM: one slack for a bag, set by its best instances."""
-    pooled, rows, counts = top_mean(scores, block.offsets, top_k)
-    loss, slopes, _ = squared_hinge(pooled, 2.0 * block.columns["positive"] - 1)
-    weights = block.columns["weight"]
-    return weights @ loss, rows, np.repeat(weights * slopes / counts, counts)
-
-
-def instance_margin_loss(
-    scores: np.ndarray, block: Block, top_k: int | None
-) -> tuple[float, Any, np.ndarray]:
-    """mi-SVM: a slack for each instance, under the best labels that its bag allows.
-
-    With no `top_k`, every instance takes its bag's label.
-    """
-    sizes = block.sizes
-    witness = np.repeat(block.columns["positive"], sizes)
-    if top_k:
-        chosen = scores > 0
-        chosen[top_mean(scores, block.offsets, top_k)[1]] = True
-        witness &= chosen
-    loss, slopes, _ = squared_hinge(scores, 2.0 * witness - 1)
-    weights = np.repeat(block.columns["weight"] / sizes, sizes)
-    return weights @ loss, slice(None), weights * slopes
 
 
 class MISVM(LinearInstanceClassifier):
@@ -135,7 +110,7 @@ class MISVM(LinearInstanceClassifier):
             return self._draft(training)
         sample = training.sample
         scores = Hyperplane(scouted(sample, training.seed), 0.0).scores(sample.values)
-        suspects = top_mean(scores, sample.offsets, 1)[1][sample.columns["positive"]]
+        suspects = top_rows(scores, sample.offsets, 1)[0][sample.columns["positive"]]
         gamma = self.gamma or 1 / penalty_for(sample, 1)
         features = KernelFeatures.fit(sample, suspects, self.n_landmarks, gamma, training.seed)
         mapped = training.mapped(features, len(features.landmarks))
@@ -158,8 +133,11 @@ class MISVM(LinearInstanceClassifier):
 
 
 def _draft_for_instances(sample: Block, penalty: float, top_k: int) -> Draft:
-    inherited, loss = (partial(instance_margin_loss, top_k=count) for count in (None, top_k))
-    start, _ = fit_block(sample, inherited, penalty, [np.zeros(sample.values.shape[1] + 1)])
+    loss = Loss(instance_margin=1.0, top_k=top_k)
+    # As bags of one, instances take their bag's label.
+    shares = np.repeat(sample.columns["weight"] / sample.sizes, sample.sizes)
+    inherited = singletons(sample.values, sample.owners, in_positive_bag(sample), shares)
+    start, _ = fit_block(inherited, Loss(bag_margin=1.0), penalty, [np.zeros(sample.values.shape[1] + 1)])
     return Draft(Hyperplane.at(fit_block(sample, loss, penalty, [start])[0], top_k), loss, penalty)
 
 
@@ -172,8 +150,6 @@ def _draft_for_bags(training: Training, penalty: float, choices: list[int]) -> D
     for top_k in choices:
         fewer = max(1, round(top_k * thinning))
         starts = [placed(direction, sample, fewer) for direction in directions]
-        points[top_k], values[top_k] = fit_block(
-            sample, partial(bag_margin_loss, top_k=fewer), penalty, starts
-        )
+        points[top_k], values[top_k] = fit_block(sample, Loss(bag_margin=1.0, top_k=fewer), penalty, starts)
     top_k = min(choices, key=values.__getitem__)
-    return Draft(Hyperplane.at(points[top_k], top_k), partial(bag_margin_loss, top_k=top_k), penalty)
+    return Draft(Hyperplane.at(points[top_k], top_k), Loss(bag_margin=1.0, top_k=top_k), penalty)

@@ -1,5 +1,6 @@
 """Multi-fold multiple-instance learning (Cinbis, Verbeek and Schmid, 2016)."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,11 +9,11 @@ import numpy as np
 from scalemil.bags.block import Block, offsets_of
 from scalemil.base.parameters import check_count, check_positive
 from scalemil.engine.sampling import keyed_uniform
-from scalemil.instance.hyperplane import Hyperplane, fit_block, penalty_for, placed, soft_loss, soft_starts
+from scalemil.instance.hyperplane import Hyperplane, fit_block, penalty_for, placed, soft_starts
 from scalemil.instance.linear import LinearInstanceClassifier
-from scalemil.instance.misvm import bag_margin_loss
 from scalemil.instance.samples import balanced, in_positive_bag, join, select, singletons
 from scalemil.instance.training import SAMPLE_VALUES, Training
+from scalemil.kernels.bag_losses import Loss
 from scalemil.kernels.witnesses import top_rows
 
 # As in RMI-SVM: log-odds need more room than margins.
@@ -110,9 +111,9 @@ class MultiFoldMIL(LinearInstanceClassifier):
 
     def _learn(self, training: Training) -> Hyperplane:
         sample = training.sample
-        fit = partial(fit_block, loss=bag_margin_loss, penalty=penalty_for(sample, self.C))
+        fit = partial(fit_block, loss=Loss(bag_margin=1.0), penalty=penalty_for(sample, self.C))
         soft, _ = fit_block(
-            sample, soft_loss, penalty_for(sample, _SOFT_C), soft_starts(sample, training.seed)
+            sample, Loss(noisy_or=1.0), penalty_for(sample, _SOFT_C), soft_starts(sample, training.seed)
         )
         point = placed(soft[:-1], sample)
         room = max(64, SAMPLE_VALUES // (training.width * (self.n_rounds + 2)))
@@ -127,6 +128,7 @@ class MultiFoldMIL(LinearInstanceClassifier):
             folds = _folds(examples.positions, self.n_folds, training.seed + done + 1)
             for fold in range(self.n_folds if done < self.n_rounds else 0):
                 held_out = positive & (folds == fold)
-                usable = 0 < held_out.sum() < positive.sum()
-                points[fold] = fit(select(examples, ~held_out), starts=[point])[0] if usable else point
+                usable = 0 < np.count_nonzero(held_out) < np.count_nonzero(positive)
+                rest = {"positive": positive, "weight": examples.columns["weight"] * ~held_out}
+                points[fold] = fit(replace(examples, columns=rest), starts=[point])[0] if usable else point
         return Hyperplane.at(point)

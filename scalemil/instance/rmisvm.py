@@ -1,18 +1,16 @@
 """The relaxed multiple-instance SVM (Wang, Zhu, Yao and Bai, 2015)."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.special import logit
 
-from scalemil.bags.block import Block
 from scalemil.base.parameters import check_positive
 from scalemil.errors import InputError
 from scalemil.instance.hyperplane import Draft, Hyperplane, fit_block, penalty_for, soft_starts
 from scalemil.instance.linear import LinearInstanceClassifier
-from scalemil.instance.pooling import logistic_noisy_or, noisy_or
 from scalemil.instance.training import Training
+from scalemil.kernels.bag_losses import Loss, noisy_or
 
 
 class NoisyOrPlane(Hyperplane):
@@ -20,17 +18,6 @@ class NoisyOrPlane(Hyperplane):
 
     def pool(self, scores: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         return noisy_or(scores, offsets)
-
-
-def relaxed_loss(
-    scores: np.ndarray, block: Block, beta: float, margin: float, cut: float
-) -> tuple[float, Any, np.ndarray]:
-    """The noisy-or loss of bags, plus a hinge that keeps instances `margin` away from the score `cut`."""
-    loss, slopes = logistic_noisy_or(scores, block)
-    sides = np.where(scores > cut, 1.0, -1.0)
-    slack = np.maximum(margin - sides * scores, 0)
-    weights = np.repeat(block.columns["weight"] / (beta * block.sizes), block.sizes)
-    return loss + weights @ slack, slice(None), slopes - weights * sides * (slack > 0)
 
 
 class RMISVM(LinearInstanceClassifier):
@@ -92,6 +79,8 @@ class RMISVM(LinearInstanceClassifier):
     def _learn(self, training: Training) -> Draft:
         sample = training.sample
         penalty = penalty_for(sample, self.C)
-        loss = partial(relaxed_loss, beta=self.beta, margin=self.margin, cut=logit(self.p0))
+        loss = Loss(
+            noisy_or=1.0, relaxed=1 / float(self.beta), margin=float(self.margin), cut=float(logit(self.p0))
+        )
         point, _ = fit_block(sample, loss, penalty, soft_starts(sample, training.seed))
         return Draft(NoisyOrPlane.at(point), loss, penalty)

@@ -44,6 +44,11 @@ def in_positive_bag(block: Block) -> np.ndarray:
     return np.repeat(block.columns["positive"], block.sizes)
 
 
+def labelled(block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """What the kernels of losses need to know of the bags."""
+    return block.offsets, block.columns["positive"], block.columns["weight"]
+
+
 def class_factors(positive: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """For negatives and positives, what gives both the same total weight: the harmonic mean of the two."""
     totals = np.bincount(positive, weights, minlength=2)

@@ -6,17 +6,16 @@ from functools import partial
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.optimize import rosen, rosen_der
 from scipy.special import expit
 
 from scalemil.bags.block import Block, offsets_of
 from scalemil.instance import dd, hyperplane
 from scalemil.instance.calibration import sigmoid_loss
-from scalemil.instance.descent import polish
+from scalemil.instance.descent import descend, polish
 from scalemil.instance.emdd import witness_loss
-from scalemil.instance.hyperplane import loss_and_gradient, penalised, soft_loss
-from scalemil.instance.misvm import bag_margin_loss, instance_margin_loss
-from scalemil.instance.polishing import stacked_loss
-from scalemil.instance.rmisvm import relaxed_loss
+from scalemil.instance.polishing import losses
+from scalemil.kernels.bag_losses import Loss, loss_and_slopes, noisy_or
 
 RANDOM = np.random.default_rng(0)
 SIZES = np.array([1, 4, 2, 7, 3, 5])
@@ -34,38 +33,36 @@ def assert_gradient(function, point):
     assert_allclose(function(point)[1].ravel(), slopes, rtol=1e-5, atol=1e-6)
 
 
-each_loss = pytest.mark.parametrize(
-    "loss",
-    [
-        bag_margin_loss,
-        partial(bag_margin_loss, top_k=3),
-        partial(instance_margin_loss, top_k=None),
-        partial(instance_margin_loss, top_k=2),
-        partial(relaxed_loss, beta=2, margin=1.5, cut=0.3),
-        soft_loss,
-    ],
-)
+LOSSES = [
+    Loss(bag_margin=1.0),
+    Loss(bag_margin=1.0, top_k=3),
+    Loss(instance_margin=1.0, top_k=2),
+    Loss(bag_margin=1.0, instance_margin=0.25),
+    Loss(noisy_or=1.0),
+    Loss(noisy_or=1.0, relaxed=0.5, margin=1.5, cut=0.3),
+]
+LABELLED = BLOCK.offsets, POSITIVE, WEIGHTS
 
 
-@each_loss
-def test_losses_of_a_hyperplane(loss):
-    assert_gradient(lambda point: penalised(*loss_and_gradient(BLOCK, point, loss), point, 0.7), POINT)
+@pytest.mark.parametrize("loss", LOSSES)
+def test_slopes_of_the_losses(loss):
+    assert_gradient(lambda scores: loss_and_slopes(scores, *LABELLED, loss), VALUES @ POINT[:3])
 
 
-@each_loss
-def test_stacked_planes_have_the_losses_that_they_have_alone(loss, monkeypatch):
+def test_planes_that_share_a_pass_have_the_losses_that_they_have_alone(monkeypatch):
     monkeypatch.setattr(hyperplane, "_SCORES_AT_ONCE", 25)
-    random = np.random.default_rng(1)
-    points, factors = random.normal(size=(5, 4)), random.uniform(0.5, 2, (5, 2))
-    signs = random.integers(-1, 2, (6, 5), np.int8)
-    alone = []
-    for point, (low, high), own in zip(points, factors, signs.T, strict=True):
-        columns = {"positive": own > 0, "weight": WEIGHTS * np.array([low, 0, high])[own + 1]}
-        alone.append(loss_and_gradient(replace(BLOCK, columns=columns), point, loss))
+    random, active = np.random.default_rng(1), np.array([0, 1, 2, 4, 5])
+    points, factors = random.normal(size=(5, 4)), random.uniform(0.5, 2, (6, 2))
+    signs = random.integers(-1, 2, (6, 6), np.int8)
     block = replace(BLOCK, columns={"signs": signs, "weight": WEIGHTS})
-    value, gradient = stacked_loss(block, points, factors, loss)
-    assert_allclose(value, sum(value for value, _ in alone))
-    assert_allclose(gradient, [gradient for _, gradient in alone], atol=1e-12)
+    together = partial(losses, block, active=active, factors=factors, loss=LOSSES)
+    for point, at, value in zip(points, active, together(points)[0], strict=True):
+        weights = WEIGHTS * np.insert(factors[at], 1, 0)[signs[:, at] + 1]
+        scores = VALUES @ point[:3] + point[3]
+        assert_allclose(
+            value, loss_and_slopes(scores, BLOCK.offsets, signs[:, at] > 0, weights, LOSSES[at])[0]
+        )
+    assert_gradient(together, points)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +79,7 @@ def test_the_loss_of_the_calibrating_sigmoid():
     )
 
 
-def noisy_or(chances):
+def likelihood(chances):
     bags = np.array([1 - np.prod(1 - part) for part in np.split(chances, BLOCK.offsets[1:-1])])
     return -WEIGHTS @ np.log(np.where(POSITIVE, bags, 1 - bags))
 
@@ -91,25 +88,53 @@ def test_losses_follow_their_formulas():
     scores = VALUES @ POINT[:3]
     parts = np.split(scores, BLOCK.offsets[1:-1])
     slack = np.maximum(1 - np.where(POSITIVE, 1, -1) * [np.sort(part)[-2:].mean() for part in parts], 0)
-    assert_allclose(bag_margin_loss(scores, BLOCK, 2)[0], WEIGHTS @ slack**2)
+    assert_allclose(loss_and_slopes(scores, *LABELLED, Loss(bag_margin=1.0, top_k=2))[0], WEIGHTS @ slack**2)
+    sides = [
+        np.where(bag & ((part > 0) | (part == part.max())), 1, -1)
+        for bag, part in zip(POSITIVE, parts, strict=True)
+    ]
+    slacks = [np.mean(np.maximum(1 - side * part, 0) ** 2) for side, part in zip(sides, parts, strict=True)]
+    assert_allclose(loss_and_slopes(scores, *LABELLED, Loss(instance_margin=1.0))[0], WEIGHTS @ slacks)
     hinges = WEIGHTS @ [np.maximum(1.5 - np.abs(part), 0).mean() for part in parts]
-    assert_allclose(relaxed_loss(scores, BLOCK, 2, 1.5, 0)[0], noisy_or(expit(scores)) + hinges / 2)
-    densities = [noisy_or(np.exp(-np.square(VALUES - row[:3]) @ np.exp(row[3:]))) for row in RESTARTS]
+    relaxed = Loss(noisy_or=1.0, relaxed=0.5, margin=1.5)
+    assert_allclose(loss_and_slopes(scores, *LABELLED, relaxed)[0], likelihood(expit(scores)) + hinges / 2)
+    densities = [likelihood(np.exp(-np.square(VALUES - row[:3]) @ np.exp(row[3:]))) for row in RESTARTS]
     assert_allclose(dd.density_loss(SQUARED, RESTARTS)[0], densities, rtol=1e-3)
 
 
 def test_a_hopeless_positive_bag_still_pulls():
-    loss, _, slopes = soft_loss(np.full(len(VALUES), -1e4), BLOCK)
+    loss, slopes = loss_and_slopes(np.full(len(VALUES), -1e4), *LABELLED, Loss(noisy_or=1.0))
     assert np.isfinite(loss)
     assert_allclose(np.add.reduceat(slopes, BLOCK.offsets[:-1])[POSITIVE], -WEIGHTS[POSITIVE])
+
+
+def test_noisy_or_survives_extreme_scores():
+    scores = np.r_[np.full(5000, 3.0), 1e4, 5, -500, -500]
+    expected = [5000 * np.logaddexp(0, 3), 1e4 + np.logaddexp(0, 5), np.log(2) - 500]
+    assert_allclose(noisy_or(scores, np.array([0, 5000, 5002, 5004])), expected)
+
+
+def test_searches_that_share_evaluations_each_reach_their_own_minimum():
+    shifts, seen = np.array([[0.0], [3], [-2]]), []
+
+    def valleys(points, active):
+        seen.append(len(active))
+        moved = points - shifts[active]
+        return 1e4 * np.array([rosen(row) for row in moved]), 1e4 * np.array(
+            [rosen_der(row) for row in moved]
+        )
+
+    points, values = descend(valleys, shifts + np.array([[0, 0, 0], [1, 1, 1], [2, 0, 1]]), 200)
+    assert_allclose(points, np.ones(3) + shifts, atol=1e-3)
+    assert values.max() < 1e-3 and seen[:2] == [3, 2] and len(seen) < 100
 
 
 def test_polishing_begins_with_a_newton_step():
     root, tried = np.triu(RANDOM.normal(size=(4, 4))) + 3 * np.eye(4), []
 
-    def bowl(points):
+    def bowl(points, _):
         tried.append(points[0])
-        return np.square(root @ (points[0] - POINT)).sum() / 2, (points - POINT) @ root.T @ root
+        return np.square((points - POINT) @ root.T).sum(axis=1) / 2, (points - POINT) @ root.T @ root
 
-    assert_allclose(polish(bowl, np.zeros((1, 4)), [root], 5, 1e-9)[0], POINT)
+    assert_allclose(polish(bowl, np.zeros((1, 4)), [root], 5)[0], POINT)
     assert_allclose(tried[1], POINT)
