@@ -18,7 +18,7 @@ from scalemil.bags.source import PackedSource, Reader, Source
 from scalemil.engine import budget
 from scalemil.errors import InputError
 from scalemil.io.readers.arrays import packed, row_order
-from scalemil.io.readers.grouping import Grouper, find_runs
+from scalemil.io.readers.grouping import Grouper
 from scalemil.io.readers.options import Options, listed
 from scalemil.io.readers.roles import BAG, Names, assign_roles
 from scalemil.io.readers.spool import merge_ranges
@@ -141,9 +141,7 @@ def read_anndata(path: Path, options: Options) -> Source:
         genes = None if matrix.key.startswith("obsm/") else _column(file["var"][file["var"].attrs["_index"]])
     if len(table) != matrix.shape[0]:
         raise InputError(f"{origin} has {len(table):,} rows in obs, but {matrix.shape[0]:,} in {matrix.key}.")
-    grouper = Grouper(roles, origin)
-    grouper.add(find_runs(table, roles, np.arange(len(table))))
-    sizes = grouper.finish()
+    grouper = Grouper.of(table, roles, origin)
     by_column = matrix.encoding == "csc_matrix"
     if by_column:
         budget.require(3 * matrix.nbytes, f"Reading {origin}", f"save {matrix.key} by rows, with .tocsr()")
@@ -152,7 +150,7 @@ def read_anndata(path: Path, options: Options) -> Source:
     if by_column or (finely_mixed and budget.fits(4 * matrix.nbytes)):
         source = packed(matrix.whole(), grouper, options, columns)
     else:
-        source = AnnDataSource(matrix, sizes, row_order(grouper), columns)
+        source = AnnDataSource(matrix, grouper.finish(), row_order(grouper), columns)
         grouper.describe(source, options)
     source.feature_names = None if genes is None else [str(name) for name in genes.to_pylist()]
     source.notes = [f"{source.notes[0]}; features = {matrix.key!r}"]

@@ -8,7 +8,7 @@ import pyarrow as pa
 from scalemil.bags.block import as_slice, expand_ranges
 from scalemil.bags.source import PackedSource, Reader, Source
 from scalemil.errors import InputError
-from scalemil.io.readers.grouping import Grouper, find_runs
+from scalemil.io.readers.grouping import Grouper
 from scalemil.io.readers.labels import typed
 from scalemil.io.readers.options import Options, check_width
 from scalemil.io.readers.roles import Roles
@@ -18,6 +18,8 @@ from scalemil.kernels.transposing import row_major
 
 class SparseSource(PackedSource):
     """Rows stay compressed until a block is read."""
+
+    values: Any
 
     def reader(self, index: np.ndarray) -> Reader:
         rows = as_slice(expand_ranges(self.offsets[index], self.sizes[index]))
@@ -69,9 +71,7 @@ def group_matrix(
     if options.max_label and labels:
         roles.labels, roles.columns = [], {"instance_label": labels}
     columns = {"instance_label": _numbers(keys[labels[0]])} if roles.columns else {}
-    grouper = Grouper(roles, origin, decimal)
-    grouper.add(find_runs(pa.table(keys), roles, np.arange(values.shape[0]) if lines is None else lines))
-    return packed(values, grouper, options, columns)
+    return packed(values, Grouper.of(pa.table(keys), roles, origin, decimal, lines), options, columns)
 
 
 def _numbers(column: Any) -> np.ndarray:

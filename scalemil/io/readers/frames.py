@@ -11,7 +11,7 @@ from scalemil.bags.source import Source
 from scalemil.engine import budget
 from scalemil.errors import InputError
 from scalemil.io.readers.arrays import packed
-from scalemil.io.readers.grouping import BYTES_A_RUN, Grouper, find_runs
+from scalemil.io.readers.grouping import BYTES_A_RUN, Grouper
 from scalemil.io.readers.hidden_labels import refuse_hidden_label
 from scalemil.io.readers.narrowing import narrow
 from scalemil.io.readers.options import Options
@@ -81,10 +81,8 @@ def _from_numpy_columns(frame: Any, options: Options) -> Source | None:
         return None
     table = as_arrow_table(frame.iloc[:, [place[name] for name in dict.fromkeys(roles.keys + roles.kept)]])
     values = frame.iloc[:, as_slice(features)].to_numpy()
-    grouper = Grouper(roles, _ORIGIN)
-    grouper.add(find_runs(table, roles, np.arange(len(table))))
     values = narrow(row_major(values, np.empty(values.shape, values.dtype)), options.dtype, _ORIGIN)
-    source = packed(values, grouper, options, to_columns(table, roles, _ORIGIN))
+    source = packed(values, Grouper.of(table, roles, _ORIGIN), options, to_columns(table, roles, _ORIGIN))
     source.feature_names = roles.features
     return source
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -95,6 +95,14 @@ class Grouper:
         self._pending: list[Runs] = []
         self._n_pending = 0
         self._ids_rise = True
+
+    @classmethod
+    def of(cls, table: Any, roles: Roles, origin: str, decimal: str | None = None, lines: Any = None) -> Self:
+        """For a table that is all in memory."""
+        grouper = cls(roles, origin, decimal)
+        grouper.add(find_runs(table, roles, np.arange(len(table)) if lines is None else lines))
+        grouper.finish()
+        return grouper
 
     def add(self, runs: Runs) -> None:
         self._pending.append(runs)

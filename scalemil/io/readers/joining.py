@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from scalemil.bags.columns import is_missing
 from scalemil.bags.source import PackedSource, Reader, Source
 from scalemil.errors import InputError
-from scalemil.io.readers.grouping import Grouper, find_runs
+from scalemil.io.readers.grouping import Grouper
 from scalemil.io.readers.labels import as_array, distinct_cells, read_labels, typed
 from scalemil.io.readers.narrowing import WrappedSource
 from scalemil.io.readers.options import Options, listed
@@ -76,9 +76,7 @@ def join_labels(source: Source, options: Options) -> None:
     _refuse_strangers(side, key, positions, source)
     known = positions.is_valid().to_numpy(zero_copy_only=False)
     table = side.table.set_column(side.table.column_names.index(key), key, ids.take(positions)).filter(known)
-    grouper = Grouper(roles, side.origin, side.decimal)
-    grouper.add(find_runs(table, roles, side.places[known]))
-    grouper.finish()
+    grouper = Grouper.of(table, roles, side.origin, side.decimal, side.places[known])
     keys = grouper.bags.keys
     rows = pc.index_in(ids, keys[key].combine_chunks()).fill_null(-1).to_numpy()
     labels, label_names = read_labels(keys, roles.labels, options, side.decimal, side.origin)
@@ -91,12 +89,8 @@ def join_labels(source: Source, options: Options) -> None:
         if (missing := missing & (source.sizes > 0)).any():
             at = int(missing.argmax())
             place = f", {grouper.where(grouper.bags.places[rows[at]])}," if rows[at] >= 0 else ""
-            others = listed(ids.filter(missing)[:100].to_pylist()[1:], 3)
-            more = (
-                f", nor for {missing.sum() - 1:,} more ({others.partition(' and ')[0]})"
-                if missing.sum() > 1
-                else ""
-            )
+            others = ids.filter(missing)[1:]
+            more = f", nor for {len(others):,} more ({listed(others[:3].to_pylist())})" if len(others) else ""
             raise InputError(
                 f"{side.origin}{place} has no {what} for bag {ids[at].as_py()!r}{more}. {remedy}"
             )

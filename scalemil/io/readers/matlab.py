@@ -82,18 +82,16 @@ def _cell_labels(cells: np.ndarray, sizes: np.ndarray, origin: str) -> np.ndarra
 
 def _from_cells(name: str, variables: dict[str, Any], names: Names, options: Options) -> Source:
     cells, origin = variables[name], names.origin
-    cells = (
-        cells.T
-        if len(cells) == 1 and cells.size > 1 and cells[0, 1].shape[1:] == cells[0, 0].shape[1:]
-        else cells
-    )
+    if len(cells) == 1 and cells.size > 1 and cells[0, 1].shape[1:] == cells[0, 0].shape[1:]:
+        cells = cells.T  # One row of bags, and not one bag beside its label.
     source = ListSource(cells[:, 0], lambda at: f"{at} of {origin}")
     label = names.one(options.label, "--label", needed=options.labels is None)
     taken = "none"
-    if label is None and options.label is None and cells.shape[1] > 1:
+    untold = label is None and options.label is None
+    if untold and cells.shape[1] > 1:
         source.labels, taken = _cell_labels(cells[:, 1], source.sizes, origin), "its second column"
-    elif label := label or (
-        None if options.label is False else names.usual((*LABEL, "targets"), "--label", [name])
+    elif options.label is not False and (
+        label := label or names.usual((*LABEL, "targets"), "--label", [name])
     ):
         value, taken = variables[label], repr(label)
         if value.ndim == 2 and min(value.shape) > 1:

@@ -7,6 +7,7 @@ import numpy as np
 
 from scalemil.bags.source import Reader, Source
 from scalemil.errors import InputError
+from scalemil.io.store.values import converted
 
 _SHARED = (
     "sizes", "n_features", "name", "in_memory", "checked", "cuts", "feature_names", "label_names", "notes",
@@ -18,13 +19,9 @@ def narrow(values: np.ndarray, dtype: Any, origin: str) -> np.ndarray:
     """Floats may round. A value that would overflow, or lose its fraction, is an error."""
     if dtype is None or values.dtype == dtype:
         return values
-    with np.errstate(over="ignore", invalid="ignore"):
-        result = values.astype(dtype)
-    lost = np.isinf(result) if result.dtype.kind == "f" else result != values
-    if lost.any() and (result.dtype.kind != "f" or (lost := lost & np.isfinite(values)).any()):
-        raise InputError(
-            f"{origin} has the value {values[lost][0]}, which {dtype} cannot hold. Widen --dtype."
-        )
+    result, place = converted(values, np.dtype(dtype), may_round=True)
+    if place is not None:
+        raise InputError(f"{origin} has the value {values[place]}, which {dtype} cannot hold. Widen --dtype.")
     return result
 
 

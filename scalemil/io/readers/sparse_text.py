@@ -28,7 +28,7 @@ _PAIR = r"\d+:[-+.\deE]+"
 _PAIRS_AT_END = re.compile(rf'(?:^|[\s,;])"?{_PAIR}"?[\s,;]*(#.*)?$')
 _FIRST_PAIR = re.compile(r'[\s,;]"?\d+:[^\s,;:]*(?:[\s,;]|$)')
 _NO_DATA = re.compile(r"[\s,;]*($|[#%])")
-_CELL = re.compile(rb'[^\s,;"#]+')
+_CELL = re.compile(rb'[^ \t\n,;"#]+')
 
 
 def is_sparse_text(file: TextFile) -> bool:

@@ -95,8 +95,9 @@ class TextFile:
             return self._encoding
         with self._bytes() as file:
             head = file.read(HEAD_BYTES)
-        # The cut must not fall inside a character.
-        head = head.rstrip(bytes(range(128, 256))) if len(head) == HEAD_BYTES else head
+        if len(head) == HEAD_BYTES:
+            # The cut must not fall inside a character, of UTF-8 or of UTF-16.
+            head = head[: len(head.rstrip(bytes(range(128, 256)))) // 2 * 2]
         matches = charset_normalizer.from_bytes(head, cp_isolation=_ENCODINGS, threshold=100)
         # The library's own favourite may be Windows-1252 for a short file of valid UTF-8.
         found = [name for match in matches for name in match.could_be_from_charset]

@@ -125,7 +125,7 @@ def read_slices(path: str, numbers: list[int], height: int, out: np.ndarray, ide
                 part = data[number * step : (number + 1) * step]
                 file.seek(number * step)
                 if (
-                    file.readinto(part) != len(part)
+                    file.readinto(part.data) != len(part)
                     or google_crc32c.extend(sums[number], part) != sums[number + 1]
                 ):
                     return False

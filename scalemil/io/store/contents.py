@@ -132,7 +132,8 @@ class Contents:
         return replace(array, shape=(n_rows, *array.shape[1:]), height=height, identity=self._identity)
 
     def _describe(self, bags: Bags, ids: np.ndarray | None = None) -> None:
-        names, ours = bags.feature_names and list(bags.feature_names), self._described.get("feature_names")
+        names = bags.feature_names and list(bags.feature_names)
+        ours = self._described.get("feature_names")
         if self.n_bags and names and ours and len(names) == len(ours) and names != ours:
             at = next(i for i, name in enumerate(names) if name != ours[i])
             raise InputError(
@@ -164,7 +165,8 @@ class Contents:
     def _per_bag(self) -> tuple[dict[str, np.ndarray], list[Any] | None]:
         arrays = {}
         for name, parts in self._parts.items():
-            parts[:] = (whole,) = [join(parts, name)]
+            whole = join(parts, name)
+            parts[:] = [whole]
             if whole.values is not None:
                 arrays[name] = whole.values
                 if whole.missing is not None:
@@ -226,7 +228,8 @@ class Contents:
 
     def _continuing(self, old: StoreSource) -> Destination:
         """The old arrays grow in place. Tiny ones, and those that another program laid out, are copied."""
-        instances, self._n_rows = old.arrays["instances"], old.record.instances
+        self._n_rows = old.record.instances
+        instances = old.arrays["instances"]
         columns = {name: old.arrays[array] for name, array in old.record.instance_columns.items()}
         ours = all(array.identity and not array.foreign for array in old.arrays.values())
         if ours and 2 * instances.chunk_bytes > CHUNK_BYTES:

@@ -52,7 +52,8 @@ class RowWriter:
     def flush(self) -> None:
         if not self._held:
             return
-        array, values = self._array, self._held[0] if len(self._held) == 1 else np.concatenate(self._held)
+        array = self._array
+        values = self._held[0] if len(self._held) == 1 else np.concatenate(self._held)
         if len(values) == array.height:
             array.write_chunk(self._start // array.height, values, self._work)
         else:
@@ -111,17 +112,11 @@ def plan_runs(bags: Bags) -> tuple[list[Run], int]:
     # Computed bags, such as codes, may be far smaller than what is read to make them.
     plan = plan_blocks(bags, per_bag=bags.source.read_per_bag, in_order=True)
     edges = offsets_of(np.array(list(chain(*plan.counts))))
-    rows, index = offsets_of(np.add.reduceat(bags.sizes, edges[:-1])).tolist(), bags.index
-    blocks = [
-        (
-            load,
-            {
-                name: reader_in_order(bags.source, index[slice(*span)], name)
-                for name in bags.source.instance_columns
-            },
-        )
-        for load, span in zip(chain(*plan.groups), pairwise(edges), strict=True)
-    ]
+    rows = offsets_of(np.add.reduceat(bags.sizes, edges[:-1])).tolist()
+    blocks = []
+    for load, index in zip(chain(*plan.groups), np.split(bags.index, edges[1:-1]), strict=True):
+        columns = {name: reader_in_order(bags.source, index, name) for name in bags.source.instance_columns}
+        blocks.append((load, columns))
     size = max(min(_BLOCKS_A_TASK, len(blocks) // _LEAST_TASKS), -(-len(blocks) // _MOST_TASKS))
     spans = pairwise([*range(0, len(blocks), size), len(blocks)])
     return [Run(rows[a], int(edges[b] - edges[a]), blocks[a:b]) for a, b in spans], plan.block_bytes

@@ -44,19 +44,26 @@ def _mixed(what: str) -> InputError:
     return InputError(f"The {what} mix text and numbers. Give them all one type.")
 
 
+def converted(values: np.ndarray, dtype: np.dtype, may_round: bool) -> tuple[np.ndarray, Any]:
+    """Numbers as `dtype`, and the place of the first that it cannot hold, if any."""
+    with np.errstate(all="ignore"):
+        result = values.astype(dtype)
+    lost = np.isinf(result) if may_round and dtype.kind == "f" else result != values
+    if lost.any() and dtype.kind == "f":
+        lost &= np.isfinite(values)
+    return result, np.unravel_index(lost.argmax(), lost.shape) if lost.any() else None
+
+
 def cast(values: np.ndarray, dtype: np.dtype, may_round: bool, where: Callable[[int], str]) -> np.ndarray:
     """`values` as `dtype`, or an error about the first that it would change. `where` names a row."""
     if values.dtype == dtype:
         return values
     if (values.dtype.kind in "OT") != (dtype == TEXT):
         raise _mixed(f"values of {where(0)} and of the bags before it")
-    with np.errstate(all="ignore"):
-        result = values.astype(dtype)
     if dtype == TEXT:
-        return result
-    kept = np.isfinite(result) if may_round and dtype.kind == "f" else (result == values) | (result != result)
-    if not kept.all():
-        place = np.unravel_index(kept.argmin(), kept.shape)
+        return values.astype(dtype)
+    result, place = converted(values, dtype, may_round)
+    if place is not None:
         raise InputError(
             f"The store's type, {dtype}, cannot hold the value {values[place]} in {where(int(place[0]))}. "
             "Give all bags one type, or name the type with --dtype (dtype=...), which lets floats be rounded."
@@ -93,9 +100,11 @@ class Part:
             names = sorted(set(names or ()).union(*given))
             given = [np.array([name in item for name in names], np.int8) for item in given]
         types = set(map(type, given))
+        numbers = all(issubclass(kind, Real) for kind in types)
+        ragged = not numbers and types != {str} and len(set(map(np.shape, given))) > 1
         if types == {str}:
             array = np.array(given, np.dtypes.StringDType())
-        elif any(issubclass(kind, str) for kind in types) or len(set(map(np.shape, given))) > 1:
+        elif any(issubclass(kind, str) for kind in types) or ragged:
             array = np.fromiter(given, object)
         else:
             array = np.array(given)

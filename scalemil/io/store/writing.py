@@ -102,11 +102,11 @@ class BagWriter:
         if not (finite := np.isfinite(bag)).all():
             row, feature = np.argwhere(~finite)[0]
             raise InputError(non_finite_message(name, row, str(feature), bag[row, feature]))
-        columns = self._checked_columns(columns, name, len(bag))
+        if columns or self._column_shapes != {}:
+            columns = self._checked_columns(columns, name, len(bag))
         self._width = bag.shape[1]
-        self._waiting.append(
-            (bag, name, columns, id, label.copy() if hasattr(label, "copy") else label, group)
-        )
+        label = label if isinstance(label, np.generic) or not hasattr(label, "copy") else label.copy()
+        self._waiting.append((bag, name, columns, id, label, group))
         self._waiting_bytes += bag.nbytes
         if self._waiting_bytes >= CHUNK_BYTES or len(self._waiting) >= _MOST_WAITING_BAGS:
             with self._step():

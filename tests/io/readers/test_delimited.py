@@ -270,6 +270,15 @@ def test_a_fault_far_into_a_file_has_its_line(write):
     assert sm.open_bags(path, encoding="cp1252").ids.tolist() == ["a", "é"]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_where_the_sample_of_a_file_ends_does_not_change_its_encoding(encoding, write, monkeypatch):
+    path = write(("\ufeffbag,f\n" + "é語,1\n" * 20).encode(encoding))
+    for size in range(60, 74, 2):
+        monkeypatch.setattr(text, "HEAD_BYTES", size)
+        assert sm.open_bags(path).ids.tolist() == ["é語"]
+    assert sm.open_bags(path, encoding=encoding).ids.tolist() == ["é語"]
+
+
 def test_limits(write, monkeypatch):
     with pytest.raises(sm.InputError, match="limit is 100,000"):
         sm.open_bags(write("a," + "1," * 100_000 + "1\n"))

@@ -28,6 +28,7 @@ def any_bags(draw):
     finite = {"allow_nan": False, "allow_infinity": False} if dtype.kind == "f" else None
     values = draw(arrays(dtype, (sum(sizes), draw(st.integers(1, 3))), elements=finite))
     columns = {"coords": np.arange(2 * len(values)).reshape(-1, 2), "score": np.arange(len(values)) + 0.5}
+    columns["stain"] = np.array(['red, "dark"', "=1"])[np.arange(len(values)) % 2]
     source = PackedSource(values, np.array(sizes), columns if draw(st.booleans()) else {})
     ids = draw(st.lists(IDS, min_size=len(sizes), max_size=len(sizes), unique=True))
     source.ids, which = np.array(ids, np.dtypes.StringDType()), np.arange(len(sizes)) % 2
