@@ -27,7 +27,7 @@ _PLENTY_OF_BAGS, _BAGS_A_FEATURE = 1000, 4
 _MOST_FITS, _MOST_BYTES = 256, 2**28
 _LARGEST_SHELF = 2**29
 # On less data than this a fit is mostly Python, and threads would only hinder each other.
-_THREADED_BYTES = 2**23
+_THREADED_BYTES = 2**21
 
 
 @dataclass(frozen=True)

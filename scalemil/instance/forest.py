@@ -22,7 +22,7 @@ _UNKNOWN_TREES = "MIGBT cannot read the trees of this scikit-learn. Upgrade scal
 
 @dataclass(frozen=True)
 class Forest(Detector):
-    """Scores the sum of the trees' outputs. The arrays are those of `sum_trees`."""
+    """Scores the sum of the trees' outputs. The arrays are those of `sum_trees`, with one output."""
 
     roots: np.ndarray
     features: np.ndarray
@@ -31,7 +31,9 @@ class Forest(Detector):
     outputs: np.ndarray
 
     def scores(self, values: np.ndarray) -> np.ndarray:
-        return sum_trees(values, self.roots, self.features, self.thresholds, self.children, self.outputs)
+        return sum_trees(
+            values, self.roots, self.features, self.thresholds, self.children, self.outputs[None]
+        )[0]
 
     @classmethod
     def from_booster(cls, booster: HistGradientBoostingClassifier, probes: np.ndarray) -> "Forest":

@@ -20,6 +20,8 @@ from scalemil.kernels.bag_losses import Loss
 from scalemil.kernels.planes import fit_plane
 
 _SCOUTED_BAGS = 256
+# As in RMI-SVM: log-odds need more room than margins.
+_SOFT_C = 16
 # Scores of several planes are worked on together while they fit the cache.
 _SCORES_AT_ONCE = 2**17
 
@@ -136,6 +138,15 @@ def placed(direction: np.ndarray, sample: Block, top_k: int = 1) -> np.ndarray:
     return slope * np.append(direction, -centre)
 
 
-def soft_starts(sample: Block, seed: int) -> list[np.ndarray]:
-    """For a noisy-or loss. Log-odds run about twice as far as margins."""
-    return [2 * placed(direction, sample) for direction in (between_means(sample), scouted(sample, seed))]
+def soft_start(direction: np.ndarray, sample: Block) -> np.ndarray:
+    """As `placed`, for a noisy-or loss. Log-odds run about twice as far as margins."""
+    return 2 * placed(direction, sample)
+
+
+def softly_fitted(sample: Block, directions: Sequence[np.ndarray]) -> np.ndarray:
+    """The best direction that a noisy-or fit reaches from any of `directions`.
+
+    It makes every instance a witness by degrees. A method that commits to one seldom undoes a bad choice.
+    """
+    starts = [soft_start(direction, sample) for direction in directions]
+    return fit_block(sample, Loss(noisy_or=1.0), penalty_for(sample, _SOFT_C), starts)[0][:-1]

@@ -14,6 +14,7 @@ from scalemil.instance.hyperplane import (
     penalty_for,
     placed,
     scouted,
+    softly_fitted,
 )
 from scalemil.instance.linear import LinearInstanceClassifier
 from scalemil.instance.nystroem import KernelFeatures
@@ -37,9 +38,9 @@ class MISVM(LinearInstanceClassifier):
     free to label the instances of a positive bag so long as one is positive.
 
     Unlike the paper (Andrews et al., 2002) it squares the hinge, chooses witnesses anew at every step of
-    L-BFGS, and also starts MI-SVM from a search for rare witnesses. Starts run on a sample of at most 64 MB.
-    Larger data then takes up to about 25 passes in flat memory, which the classes and folds of a linear model
-    share. Prediction is one pass.
+    L-BFGS, and starts MI-SVM from a noisy-or fit and from a search for rare witnesses. Starts run on a sample
+    of at most 64 MB. Larger data then takes up to 25 passes in flat memory, which the classes and folds of a
+    linear model share. Prediction is one pass.
 
     Parameters
     ----------
@@ -145,7 +146,7 @@ def _draft_for_bags(training: Training, penalty: float, choices: list[int]) -> D
     """The best fit for any of the `choices` of top_k."""
     sample = training.sample
     thinning = sample.sizes[: len(training.sampled)].sum() / training.bags.sizes[training.sampled].sum()
-    directions = between_means(sample), scouted(sample, training.seed)
+    directions = softly_fitted(sample, [between_means(sample)]), scouted(sample, training.seed)
     points, values = {}, {}
     for top_k in choices:
         fewer = max(1, round(top_k * thinning))

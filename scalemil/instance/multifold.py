@@ -9,15 +9,20 @@ import numpy as np
 from scalemil.bags.block import Block, offsets_of
 from scalemil.base.parameters import check_count, check_positive
 from scalemil.engine.sampling import keyed_uniform
-from scalemil.instance.hyperplane import Hyperplane, fit_block, penalty_for, placed, soft_starts
+from scalemil.instance.hyperplane import (
+    Hyperplane,
+    between_means,
+    fit_block,
+    penalty_for,
+    placed,
+    scouted,
+    softly_fitted,
+)
 from scalemil.instance.linear import LinearInstanceClassifier
 from scalemil.instance.samples import balanced, in_positive_bag, join, select, singletons
 from scalemil.instance.training import SAMPLE_VALUES, Training
 from scalemil.kernels.bag_losses import Loss
 from scalemil.kernels.witnesses import top_rows
-
-# As in RMI-SVM: log-odds need more room than margins.
-_SOFT_C = 16
 
 
 def _fold_scores(block: Block, points: np.ndarray, seed: int) -> np.ndarray:
@@ -112,10 +117,7 @@ class MultiFoldMIL(LinearInstanceClassifier):
     def _learn(self, training: Training) -> Hyperplane:
         sample = training.sample
         fit = partial(fit_block, loss=Loss(bag_margin=1.0), penalty=penalty_for(sample, self.C))
-        soft, _ = fit_block(
-            sample, Loss(noisy_or=1.0), penalty_for(sample, _SOFT_C), soft_starts(sample, training.seed)
-        )
-        point = placed(soft[:-1], sample)
+        point = placed(softly_fitted(sample, [between_means(sample), scouted(sample, training.seed)]), sample)
         room = max(64, SAMPLE_VALUES // (training.width * (self.n_rounds + 2)))
         rates = room / np.bincount(training.positive)
         points, rounds = np.tile(point, (self.n_folds, 1)), []

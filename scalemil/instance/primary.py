@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
@@ -64,8 +64,19 @@ def _gram(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return (rooted.T @ rooted).astype(np.float64)
 
 
-def expectation(block: Block, model: GatedLine) -> tuple[Any, ...]:
-    """The E-step's sums: log-likelihood, weight, squared error, and each part's gradient and Hessian."""
+class Sums(NamedTuple):
+    """What the E-step adds up over bags. A pull is a gradient, and a bend a Hessian."""
+
+    likelihood: float
+    weight: float
+    squares: float
+    pull: np.ndarray
+    bend: np.ndarray
+    gate_pull: np.ndarray
+    gate_bend: np.ndarray
+
+
+def expectation(block: Block, model: GatedLine) -> Sums:
     values, log_priors = model.outputs(block)
     errors = np.repeat(block.columns["value"], block.sizes) - values
     log_posteriors, evidence = _log_shares(log_priors - errors**2 / (2 * model.noise), block)
@@ -74,7 +85,7 @@ def expectation(block: Block, model: GatedLine) -> tuple[Any, ...]:
     # The gate's own curvature vanishes where it is sure and wrong. Blending in the posterior damps that step.
     blend = (priors + posteriors) / 2
     centres = np.add.reduceat(points[:, 1:] * blend.astype(np.float32)[:, None], block.offsets[:-1])
-    return (
+    return Sums(
         weights @ (evidence - np.log(model.noise) / 2),
         weights.sum(),
         (shares * posteriors) @ errors**2,
@@ -90,10 +101,13 @@ def _factor(hessian: np.ndarray, penalty: Any) -> Any:
     return cho_factor(hessian + np.diag(penalty + 1e-5 * hessian.diagonal()))
 
 
-def _iterate(sums_for: Callable[..., Any], model: GatedLine, C: float, steps: int) -> tuple[float, GatedLine]:
+def _iterate(
+    sums_for: Callable[..., Any], model: GatedLine, steps: int, C: float, n_features: int
+) -> tuple[float, GatedLine]:
     """EM until the log-posterior settles: its best value for one bag, and the model that has it."""
-    width, best, before = len(model.line) - 1, (-np.inf, model), -np.inf
-    ridge, gate_ridge = np.append(0, np.full(width, width / C)), width / _GATE_VARIANCE
+    ridge = np.append(0, np.full(len(model.line) - 1, n_features / C))
+    gate_ridge = n_features / _GATE_VARIANCE
+    best, before = (-np.inf, model), -np.inf
     for _ in range(steps):
         likelihood, weight, squares, pull, bend, gate_pull, gate_bend = sums_for(model)
         merit = (likelihood - (ridge @ model.line**2 + gate_ridge * model.gate @ model.gate) / 2) / weight
@@ -110,15 +124,33 @@ def _iterate(sums_for: Callable[..., Any], model: GatedLine, C: float, steps: in
     return best
 
 
-def _starts(sample: Block) -> list[GatedLine]:
+def _starts(sample: Block, n_features: int) -> list[GatedLine]:
     """Any instance is primary; or the highest, the lowest, the most outlying or the most central."""
     width = sample.values.shape[1] - 1
     blank = GatedLine(np.zeros(width), np.zeros(width), 1.0)
-    pull, bend = expectation(sample, blank)[3:5]
-    slope = cho_solve(_factor(bend, width), pull)[1:]
+    sums = expectation(sample, blank)
+    slope = cho_solve(_factor(sums.bend, n_features + 1), sums.pull)[1:]
     along = np.append(slope / (np.std(sample.values[:, 1:-1] @ slope) or 1), 0)
     outward = np.append(np.zeros(width - 1), 1)
     return [replace(blank, gate=3 * gate) for gate in (blank.gate, along, -along, outward, -outward)]
+
+
+def _search(sample: Block, C: float, n_features: int) -> GatedLine:
+    iterate = partial(_iterate, partial(expectation, sample), C=C, n_features=n_features)
+    trials = [iterate(start, _TRIAL_STEPS) for start in _starts(sample, n_features)]
+    return iterate(max(trials, key=lambda trial: trial[0])[1], _SAMPLE_STEPS)[1]
+
+
+def _search_in_span(sample: Block, C: float, n_features: int) -> GatedLine:
+    """For fewer instances than features. The priors keep both parts within the instances' span."""
+    ones, points, lengths = np.hsplit(sample.values, [1, -1])
+    basis, triangle = np.linalg.qr(points.T)
+    model = _search(replace(sample, values=np.hstack([ones, triangle.T, lengths])), C, n_features)
+    line, gate = (
+        np.append(model.line[0], basis @ model.line[1:]),
+        np.append(basis @ model.gate[:-1], model.gate[-1]),
+    )
+    return GatedLine(line, gate, model.noise)
 
 
 def _predicted(block: Block, model: GatedLine) -> np.ndarray:
@@ -135,7 +167,7 @@ class PrimaryInstanceRegressor(BagClassifier):
     Gaussian priors, and a prediction is the expected value. An instance scores its chance of being primary.
 
     Five starts run on a sample of at most 4 MB. Larger data then takes up to `max_passes` passes. Memory
-    grows with the square of the features, and not with the bags. Prediction is one pass.
+    grows with the square of the features, or of the instances if those are fewer. Prediction is one pass.
 
     Parameters
     ----------
@@ -175,21 +207,24 @@ class PrimaryInstanceRegressor(BagClassifier):
     def _fit(self, bags: Bags, supervision: Supervision) -> None:
         check_positive("C", self.C)
         check_count("max_passes", self.max_passes, least=0)
-        budget.require(160 * bags.n_features**2, "Primary-instance regression", "use MIFV with pca")
         weights = np.ones(len(bags)) if supervision.weights is None else supervision.weights
         columns = {"value": supervision.task.outputs(supervision.targets)[:, 0], "weight": weights}
         bags, columns = bags[weights > 0], {name: column[weights > 0] for name, column in columns.items()}
-        n_instances = _SAMPLE_VALUES // max(bags.n_features, 16)
-        sample = sample_bags(bags, _FEWEST_BAGS, _MOST_BAGS, n_instances, seed_from(self.random_state))
+        width = bags.n_features
+        side = min(width, bags.n_instances)
+        budget.require(160 * side**2 + 32 * side * width, "Primary-instance regression", "use MIFV with pca")
+        seed = seed_from(self.random_state)
+        if side < width:
+            sample = sample_bags(bags, len(bags), len(bags), side, seed)
+        else:
+            sample = sample_bags(bags, _FEWEST_BAGS, _MOST_BAGS, _SAMPLE_VALUES // max(width, 16), seed)
         self.scaler_ = scaler_for(sample, self.scale)
         shares = {name: column[sample.positions] for name, column in columns.items()}
         sample = replace(_expanded(sample, self.scaler_), columns=shares)
-        on_sample = partial(expectation, sample)
-        trials = [_iterate(on_sample, start, self.C, _TRIAL_STEPS) for start in _starts(sample)]
-        model = _iterate(on_sample, max(trials, key=lambda trial: trial[0])[1], self.C, _SAMPLE_STEPS)[1]
+        model = (_search_in_span if side < width else _search)(sample, self.C, width)
         if len(sample.values) < bags.n_instances:
             on_all = partial(self._blocks(bags, columns).reduce, expectation, title="Training")
-            model = _iterate(on_all, model, self.C, self.max_passes)[1]
+            model = _iterate(on_all, model, self.max_passes, self.C, width)[1]
         self.model_ = model
 
     def _bag_scores(self, bags: Bags) -> np.ndarray:

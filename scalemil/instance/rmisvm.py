@@ -7,7 +7,15 @@ from scipy.special import logit
 
 from scalemil.base.parameters import check_positive
 from scalemil.errors import InputError
-from scalemil.instance.hyperplane import Draft, Hyperplane, fit_block, penalty_for, soft_starts
+from scalemil.instance.hyperplane import (
+    Draft,
+    Hyperplane,
+    between_means,
+    fit_block,
+    penalty_for,
+    scouted,
+    soft_start,
+)
 from scalemil.instance.linear import LinearInstanceClassifier
 from scalemil.instance.training import Training
 from scalemil.kernels.bag_losses import Loss, noisy_or
@@ -82,5 +90,6 @@ class RMISVM(LinearInstanceClassifier):
         loss = Loss(
             noisy_or=1.0, relaxed=1 / float(self.beta), margin=float(self.margin), cut=float(logit(self.p0))
         )
-        point, _ = fit_block(sample, loss, penalty, soft_starts(sample, training.seed))
+        directions = between_means(sample), scouted(sample, training.seed)
+        point, _ = fit_block(sample, loss, penalty, [soft_start(each, sample) for each in directions])
         return Draft(NoisyOrPlane.at(point), loss, penalty)

@@ -14,7 +14,7 @@ import numpy as np
 
 from scalemil.bags.block import Block
 from scalemil.bags.collection import Bags
-from scalemil.base.scouting import capped, thinned
+from scalemil.base.bag_sample import capped, read_thinned
 from scalemil.engine import budget
 from scalemil.engine.blocks import Blocks, add
 from scalemil.engine.planning import plan_blocks
@@ -164,7 +164,7 @@ class Training:
     def sample(self) -> Block:
         """A bounded share of the bags, thinned if they are large, and then the known instances."""
         budget.require(self.sample_bytes, "The sample that training starts from")
-        block = thinned(self._sampled_bags, self._sample_plan[1])
+        block = read_thinned(self._sampled_bags, self._sample_plan[1])
         return self._as_sample(transformed(block, self.transforms))
 
     def refocused(self, detector: Detector) -> Block:

@@ -26,11 +26,12 @@ def sum_trees(
     children: np.ndarray,
     outputs: np.ndarray,
 ) -> np.ndarray:
-    """For each row, the sum over trees of its leaf's output. A leaf is a node that is its own child.
+    """For each row of `outputs` and of `values`, the sum of the leaves' outputs.
 
     A row goes to ``children[node, 1]`` if its feature exceeds the threshold, else to ``children[node, 0]``.
+    A leaf is a node that is its own child.
     """
-    totals = np.zeros(len(values))
+    totals = np.zeros((len(outputs), len(values)))
     nodes = np.empty(_ROWS_AT_ONCE, np.uint32)
     for first in range(0, len(values), _ROWS_AT_ONCE):
         tile = values[first : first + _ROWS_AT_ONCE]
@@ -44,8 +45,9 @@ def sum_trees(
                     node = nodes[row]
                     nodes[row] = children[node, np.uint32(tile[row, features[node]] > thresholds[node])]
                     moved |= np.uint32(node ^ nodes[row])
-            for row in range(len(tile)):
-                totals[first + row] += outputs[nodes[row]]
+            for output in range(len(outputs)):
+                for row in range(len(tile)):
+                    totals[output, first + row] += outputs[output, nodes[row]]
     return totals
 
 

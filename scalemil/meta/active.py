@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from scalemil.bags.block import Block, expand_ranges
+from scalemil.bags.block import Block, places_in_bags
 from scalemil.bags.collection import as_bags
 from scalemil.bags.columns import as_labels, is_missing
 from scalemil.base.parameters import check_count
@@ -126,13 +126,12 @@ def rank_instances(
         if not len(members) or model.positive_ not in (None, number) or number == model.background_:
             continue
         for scored in model.stream_instance_scores(bags[members], name):
-            owners, places = (
-                members[scored.positions][scored.owners],
-                expand_ranges(0 * scored.sizes, scored.sizes),
-            )
+            owners = members[scored.positions][scored.owners]
+            places = places_in_bags(scored.sizes)
             wanted = slice(None) if known is None else _unknown(scored, members, instance_labels)
             parts.append(
                 InstanceQueries(owners[wanted], places[wanted], instance_uncertainty(scored)[wanted])
             )
-            parts = parts if n is None else [_best(parts, n)]
+            if n is not None:
+                parts = [_best(parts, n)]
     return _best(parts, n)

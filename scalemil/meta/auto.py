@@ -7,12 +7,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 from scalemil.bags.block import Block
 from scalemil.bags.collection import Bags
 from scalemil.base.parameters import check_count, check_positive, seed_from
 from scalemil.base.predictor import BagClassifier
+from scalemil.base.scouting import separation
 from scalemil.base.targets import Supervision
 from scalemil.engine.blocks import Blocks
 from scalemil.errors import BudgetError
@@ -44,7 +44,7 @@ class AutoClassifier(BagClassifier):
     time_budget : seconds, on two cores of a recent server. ``"auto"`` is what mean pooling, `MIFV` and
         `MISVM` need, plus 7 for the rest. Mean pooling always runs. A much slower machine stops the search
         at three times the budget plus 20 seconds, and the leaderboard says so.
-    cv : the most inner folds. Three are used where more would crowd out a family.
+    cv : the most inner folds. Three are used from 400 bags, or where more would crowd out a family.
     task : ``"regression"`` predicts numbers. Label sets need no setting.
 
     Attributes
@@ -84,7 +84,8 @@ class AutoClassifier(BagClassifier):
     def _fit(self, bags: Bags, supervision: Supervision) -> None:
         check_positive("time_budget", self.time_budget, also=["auto"])
         check_count("cv", self.cv, least=2)
-        started, seed = time.perf_counter(), seed_from(self.random_state)
+        started = time.perf_counter()
+        seed = seed_from(self.random_state)
         if self.positive_ == 0:
             # Members always see the positive class as 1, so the spelling of labels cannot matter.
             supervision = replace(supervision, targets=1 - supervision.targets)
@@ -95,7 +96,8 @@ class AutoClassifier(BagClassifier):
             deadline = started + 3 * seconds + _GRACE_SECONDS
             kept = self._search(validation, supervision, entries, rows, deadline)
         else:
-            kept, self.offsets_ = {}, np.zeros(supervision.task.n_outputs)
+            kept = {}
+            self.offsets_ = np.zeros(supervision.task.n_outputs)
             essential = [entry.title for entry in entries if entry.essential]
             for title, row in rows.items():
                 row.update(weight=(title in essential) / len(essential), note="too few bags to validate")
@@ -115,11 +117,13 @@ class AutoClassifier(BagClassifier):
         deadline: float,
     ) -> dict[str, Any]:
         """Fills in `rows` and `offsets_`. Returns the models that need no second fit."""
-        held, regression = supervision[validation.held_out], self.task == "regression"
+        held = supervision[validation.held_out]
+        regression = self.task == "regression"
         targets = held.task.outputs(held.targets)
         weights = np.ones(len(targets)) if held.weights is None else held.weights
         scores: dict[str, np.ndarray] = {}
-        kept, flawless = {}, 1 - _FLAWLESS_BAGS / len(targets)
+        kept = {}
+        flawless = 1 - _FLAWLESS_BAGS / len(targets)
         for entry in entries:
             row, start = rows[entry.title], time.perf_counter()
             if scores and start > deadline:
@@ -185,7 +189,7 @@ def _merits(
         return {"score": 1 - loss / float(targets.var()), "loss": loss}
     varied = np.flatnonzero(np.ptp(targets, axis=0))
     return {
-        "score": float(np.mean([roc_auc_score(targets[:, at], scores[:, at]) for at in varied])),
+        "score": float(np.mean([separation(scores[:, at], targets[:, at] > 0) for at in varied])),
         "loss": loss,
     }
 
@@ -193,6 +197,7 @@ def _merits(
 def _member(validation: Validation, kept: dict[str, Any], entry: Entry) -> tuple[Any, float]:
     """The fitted model, and the spread of its instance scores."""
     model = kept.get(entry.title) or validation.fit(entry.model, entry.bags)
-    some = np.argsort(validation.turns)[:_GAUGED_BAGS]
-    some = some[: 2 + np.searchsorted(np.cumsum(validation.bags.sizes[some]), _GAUGED_INSTANCES)]
+    sizes, order = validation.bags.sizes, np.argsort(validation.turns)
+    some = order[sizes[order] <= max(_GAUGED_INSTANCES, np.median(sizes))][:_GAUGED_BAGS]
+    some = some[: 2 + np.searchsorted(np.cumsum(sizes[some]), _GAUGED_INSTANCES)]
     return model, float(np.concatenate(model.instance_scores(validation.bags[some])).std()) or 1.0

@@ -1,6 +1,6 @@
 """The models that `AutoClassifier` may try, and which of them a time budget affords."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,7 +17,8 @@ from scalemil.meta.validation import Validation
 # Budgets are for this many cores whatever the machine has, because the workers must not change the model.
 _CORES = 2
 _FURTHER_SECONDS = 7
-_FEWEST_FOLDS = 3
+# With this many bags a model on two thirds of them is near enough to the one on all.
+_FEWEST_FOLDS, _BAGS_FOR_FEWEST_FOLDS = 3, 400
 # A model on fewer bags than this, out of more, cannot keep up with those that see them all.
 _LEAST_SAMPLE = 1000
 
@@ -32,6 +33,8 @@ class Candidate:
     #: Between them, the essential ones find a shift of the mean, of the distribution, and a rare witness.
     essential: bool = False
     fewest_bags: int = 0
+    #: On bags of one instance it would repeat "pooled kernel".
+    needs_sets: bool = False
 
 
 # In the order in which they get time. Instance models skip their own inner folds: the blend calibrates them.
@@ -41,9 +44,9 @@ CANDIDATES = (
     Candidate("misvm", "misvm", costs.hyperplane, {"cv": None}, essential=True),
     Candidate("pooled trees", PooledTrees, costs.pooled_trees),
     Candidate("pooled kernel", PooledKernel, costs.pooled_kernel),
-    Candidate("mi-kernel", "mi-kernel", costs.set_kernel),
+    Candidate("mi-kernel", "mi-kernel", costs.set_kernel, needs_sets=True),
     Candidate("misvm rbf", "misvm", costs.kernel_hyperplane, {"kernel": "rbf", "cv": None}),
-    Candidate("migraph", "migraph", costs.set_kernel),
+    Candidate("migraph", "migraph", costs.set_kernel, needs_sets=True),
     Candidate("migbt", "migbt", costs.boosted_trees, fewest_bags=_LEAST_SAMPLE),
 )
 
@@ -71,25 +74,32 @@ def _affordable_bags(candidate: Candidate, shape: Shape, sizes: list[int], left:
     return bags if bags >= _LEAST_SAMPLE else 0
 
 
+def _suited(shape: Shape, kind: str, seed: int) -> Iterator[tuple[Candidate, Any]]:
+    """The candidates for this task and shape, each with its model."""
+    for candidate in CANDIDATES:
+        if shape.bags < candidate.fewest_bags or (candidate.needs_sets and shape.mean_size == 1):
+            continue
+        model = (find(candidate.model) if isinstance(candidate.model, str) else candidate.model)()
+        if kind in model._tasks:
+            task = {"task": kind} if kind == "regression" else {}
+            yield candidate, model.set_params(random_state=seed, **task, **candidate.settings)
+
+
 def schedule(
     bags: Bags, supervision: Supervision, n_folds: int, time_budget: Any, seed: int
 ) -> tuple[Validation, list[Entry], float]:
     """The inner folds, an entry for each candidate that suits the task, and the budget in seconds."""
     task = supervision.task
     shape = Shape(len(bags), float(np.mean(bags.sizes)), bags.n_features, task.n_outputs)
-    suited = []
-    for candidate in CANDIDATES:
-        if len(bags) >= candidate.fewest_bags:
-            model = (find(candidate.model) if isinstance(candidate.model, str) else candidate.model)()
-            settings = {"random_state": seed, **candidate.settings}
-            settings |= {"task": "regression"} if task.kind == "regression" else {}
-            suited += [(candidate, model.set_params(**settings))] if task.kind in model._tasks else []
+    suited = list(_suited(shape, task.kind, seed))
 
     def essentials(validation: Validation) -> float:
         # With many labels, a detector for each is no longer essential.
         few, sizes = replace(shape, outputs=min(shape.outputs, 4)), validation.training_sizes
         return sum(_seconds(each, few, sizes, len(bags)) for each, _ in suited if each.essential)
 
+    if len(bags) >= _BAGS_FOR_FEWEST_FOLDS:
+        n_folds = min(n_folds, _FEWEST_FOLDS)
     validation = Validation.plan(bags, supervision, n_folds, seed)
     room = _FURTHER_SECONDS if time_budget == "auto" else time_budget / 2
     if len(validation.fold_numbers) > _FEWEST_FOLDS and essentials(validation) > room:

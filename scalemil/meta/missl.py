@@ -19,6 +19,7 @@ from scalemil.embedded.fisher import MIFV
 from scalemil.engine.blocks import Blocks
 from scalemil.engine.sampling import take_instances
 from scalemil.errors import InputError
+from scalemil.meta.sharing import read_once
 from scalemil.neighbors.search import BagNeighbors
 
 # The share of an unlabelled bag's score that comes from its neighbours; the rest is the model's own guess.
@@ -35,11 +36,12 @@ def propagate(neighbors: np.ndarray, guesses: np.ndarray, labelled: np.ndarray) 
     """
     n_bags, k = neighbors.shape
     links = sparse.csr_array(
-        (np.ones(neighbors.size), neighbors.ravel(), np.arange(n_bags + 1) * k), (n_bags,) * 2
+        (np.ones(neighbors.size), neighbors.ravel(), np.arange(n_bags + 1) * k), (n_bags, n_bags)
     )
     links = links + links.T
     trust = np.where(labelled, 0, _TRUST)
-    mixing, own = sparse.diags_array(trust / links.sum(axis=1)) @ links, (1 - trust)[:, None] * guesses
+    mixing = sparse.diags_array(trust / links.sum(axis=1)) @ links
+    own = (1 - trust)[:, None] * guesses
     scores = guesses
     for _ in range(_SWEEPS):
         scores = own + mixing @ scores
@@ -123,7 +125,10 @@ class MISSL(BagClassifier):
         order = np.random.default_rng(seed).permutation(len(bags))
         most = min(self.sample_size, max(256, _KEY_VALUES // (self.n_keys * bags.n_features)))
         nodes = np.sort(np.concatenate([order[side[order]][:most] for side in (known, ~labelled)]))
-        graph, fixed, guessed = bags[nodes], known[nodes], nodes[~known[nodes]]
+        # Every round reads these bags several times.
+        graph = read_once(bags[nodes])
+        fixed = known[nodes]
+        guessed = nodes[~fixed]
         class_weights = np.bincount(codes[known], weights[known]) / sizes
         whole = len(np.unique(codes[nodes[fixed]])) == len(sizes)
         shifted = self._pool_shares(graph, codes[nodes], fixed, seed) if whole else None
@@ -144,7 +149,8 @@ class MISSL(BagClassifier):
             self.estimator_ = self._fitted(bags, codes, weights, seed)
 
     def _pool_shares(self, bags: Bags, codes: np.ndarray, labelled: np.ndarray, seed: int) -> Any:
-        known, pool, codes = bags[labelled], bags[~labelled][:: -(-len(bags) // _POOL_BAGS)], codes[labelled]
+        known, codes = bags[labelled], codes[labelled]
+        pool = bags[~labelled][:: -(-len(bags) // _POOL_BAGS)]
 
         def score(held: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             model = self._fitted(known[~held], codes[~held], np.ones((~held).sum()), seed)

@@ -27,7 +27,7 @@ _BAGS_A_LEAF_SIZE = 250
 
 @dataclass(frozen=True)
 class TreeVotes(Saveable):
-    """The arrays of `sum_trees`, with a row of `outputs` for each output."""
+    """The arrays of `sum_trees`."""
 
     roots: np.ndarray
     features: np.ndarray
@@ -49,8 +49,7 @@ class TreeVotes(Saveable):
         return cls(roots, features, thresholds.astype(np.float32), children, outputs, regression)
 
     def scores(self, values: np.ndarray) -> np.ndarray:
-        structure = self.roots, self.features, self.thresholds, self.children
-        votes = np.column_stack([sum_trees(values, *structure, outputs) for outputs in self.outputs])
+        votes = sum_trees(values, self.roots, self.features, self.thresholds, self.children, self.outputs).T
         # One imagined tree that abstains keeps the log-odds finite.
         return votes if self.regression else 2 * np.arctanh(votes * len(self.roots) / (len(self.roots) + 1))
 

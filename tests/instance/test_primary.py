@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import scalemil as sm
+from scalemil.instance import primary
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(400, 6, 4))
@@ -51,5 +52,15 @@ def test_a_bag_without_weight_is_ignored():
 
 
 def test_too_many_features_are_refused_before_allocating():
+    bags = sm.make_bags(20_000, 10, 30_000)
     with pytest.raises(sm.BudgetError, match="Primary-instance"):
-        sm.PrimaryInstanceRegressor().fit(np.ones((3, 1, 200_000)), [1, 2, 3])
+        sm.PrimaryInstanceRegressor().fit(bags, np.arange(20_000.0))
+
+
+def test_fewer_instances_than_features_give_the_same_model_in_their_span(monkeypatch):
+    bags = np.random.default_rng(0).normal(size=(12, 3, 50))
+    y = bags[:, :, 0].max(axis=1)
+    in_span = sm.PrimaryInstanceRegressor().fit(bags, y)
+    monkeypatch.setattr(primary, "_search_in_span", primary._search)
+    in_full = sm.PrimaryInstanceRegressor().fit(bags, y)
+    np.testing.assert_allclose(in_span.predict(bags + 1), in_full.predict(bags + 1), atol=5e-3)

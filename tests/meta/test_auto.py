@@ -116,6 +116,8 @@ def test_the_plan_follows_the_shape_and_the_budget():
 
     fits, bags = plan((100, 5, 166))
     assert fits == 6 and set(bags.values()) == {100}
+    fits, bags = plan((500, 1, 48))
+    assert fits == 4 and "pooled kernel" in bags and not {"mi-kernel", "migraph"} & set(bags)
     fits, bags = plan((1_000_000, 20, 64))
     assert fits == 1 and bags["mifv"] == bags["misvm"] == 1_000_000 and 1000 <= bags["mi-kernel"] < 200_000
     fits, bags = plan((400, 50_000, 1536))

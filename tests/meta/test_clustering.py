@@ -61,4 +61,4 @@ def test_the_command(method, cli):
     assert [row["prediction"] for row in again] == [row["cluster"] for row in rows]
     assert "exists" in cli(*command, 4, "--save-model", "model.smil", fails=True)
     assert "120 bags cannot make 121 clusters" in cli(*command, 121, fails=True)
-    assert "n_clusters must be" in cli(*command, 1, fails=True)
+    assert "n_clusters must be" in cli(*command, 0, fails=True)
