@@ -30,9 +30,7 @@ SEARCHES = {"min": (0.98, 20), "chamfer": (0.95, 10), "max": (0.95, 10)}
 TRAIN = """
 import sys, scalemil as sm
 sm.config(memory="4GB")
-model = sm.CitationKNN().fit(sm.open_bags(sys.argv[1]))
-search = model.neighbors_
-print(model.metric_, search.setting_, search.reverse_setting_, search.radii_recall_, file=sys.stderr)
+sm.save_model(sm.CitationKNN().fit(sm.open_bags(sys.argv[1])), sys.argv[2], overwrite=True)
 """
 
 
@@ -64,7 +62,7 @@ def search(args: Any, targets: harness.Targets) -> None:
         fitting, index = harness.timed(
             lambda m=metric, r=floor: sm.BagNeighbors(metric=m, recall=r).fit(bags)
         )
-        slow, (_, truth) = harness.timed(lambda e=exact: e.kneighbors(queries[:400]))
+        slow, (_, truth) = harness.timed(lambda e=exact: e.kneighbors(queries[:1024]))
         fast, (_, found) = harness.timed(lambda i=index: i.kneighbors(queries), 2)
         recall = np.mean([np.isin(wanted, got) for wanted, got in zip(truth, found, strict=False)])
         targets.at_least(
@@ -93,9 +91,17 @@ def agreement(args: Any, targets: harness.Targets) -> None:
 def million(args: Any, targets: harness.Targets) -> None:
     n_bags = int(1_000_000 * args.scale)
     harness.workload("huge", args.scratch, n_bags)
-    seconds, peak = harness.run_measured("-c", TRAIN, args.scratch / f"huge-{n_bags}.zarr")
+    path, test = args.scratch / "citation.smil", harness.held_out("huge", 2000)
+    seconds, peak = harness.run_measured("-c", TRAIN, args.scratch / f"huge-{n_bags}.zarr", path)
     targets.at_most(f"Citation-kNN on {n_bags:,} bags: minutes to fit", seconds / 60, 15)
     targets.at_most(f"Citation-kNN on {n_bags:,} bags: peak GB", peak / 1e9, 4)
+    model = sm.load_model(path)
+    search = model.neighbors_
+    seconds, scores = harness.timed(lambda: model.decision_function(test))
+    detail = f"{model.metric_}, {search.method_}, recall {search.recall_:.3f}"
+    targets.report("  predictions a second", len(test) / seconds, detail)
+    targets.report("  AUC", roc_auc_score(test.labels, scores))
+    targets.report("  recall of the search for radii", search.radii_recall_)
 
 
 def linear(args: Any, targets: harness.Targets) -> None:

@@ -8,20 +8,39 @@ from scipy import sparse
 
 from scalemil.bags.block import Block
 from scalemil.bags.collection import Bags
+from scalemil.base.bag_sample import miniature, sample_as_bags
 from scalemil.base.parameters import check_choice, check_count, seed_from
 from scalemil.base.predictor import BagClassifier
 from scalemil.base.targets import Supervision
+from scalemil.engine.pairs import pair_matrix, plan_side
+from scalemil.kernels.ranking import smallest
 from scalemil.kernels.set_distances import METRICS, bag_distances
 from scalemil.kernels.set_kernels import least_squares
 from scalemil.neighbors.distances import fit_frame
 from scalemil.neighbors.search import BagNeighbors
-from scalemil.neighbors.thinning import miniature
 
 _SAMPLE_BAGS, _SAMPLE_INSTANCES = 768, 16_384
 _AUTO_METRICS = ("chamfer", "average", "min", "kth", "max")
 _AUTO_REFERENCES = (2, 4, 8, 16)
 _TIE_BREAK = 1e-6
 _ROWS_A_STEP = 1024
+
+
+def _every_distance(block: Block, other: Block, metrics: np.ndarray, rank: int) -> np.ndarray:
+    return bag_distances(block.values, block.offsets, other.values, other.offsets, metrics, rank)
+
+
+def _left_out_errors(
+    references: np.ndarray, cited: np.ndarray, outputs: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """Each bag's squared error when the others vote. A bag's rows name its references, and those it cites."""
+    n, rows = len(outputs), np.arange(len(outputs))[:, None]
+    queries, voters = np.divmod(np.union1d(rows * n + references, cited * n + rows), n)
+    starts = np.searchsorted(queries, rows[:, 0])
+    # An imagined abstention keeps a vote among few from being judged by its overconfidence alone.
+    totals = np.add.reduceat(weights[voters], starts) + weights.mean()
+    means = np.add.reduceat((weights[:, None] * outputs)[voters], starts) / totals[:, None]
+    return weights * np.square(means - outputs).sum(axis=1)
 
 
 class CitationKNN(BagClassifier):
@@ -97,11 +116,8 @@ class CitationKNN(BagClassifier):
         check_count("n_citers", self.n_citers, least=0, also=["auto"])
         check_choice("metric", self.metric, ["auto", *METRICS])
         check_count("rank", self.rank)
-        seed, self.targets_, self.weights_ = (
-            seed_from(self.random_state),
-            supervision.targets,
-            supervision.weights,
-        )
+        seed = seed_from(self.random_state)
+        self.targets_, self.weights_ = supervision.targets, supervision.weights
         if self.weights_ is not None and not self.weights_.all():
             kept = self.weights_ > 0
             bags, self.targets_, self.weights_ = bags[kept], self.targets_[kept], self.weights_[kept]
@@ -110,11 +126,8 @@ class CitationKNN(BagClassifier):
         classes = self.targets_ if supervision.task.kind == "classification" else None
         sample = miniature(bags, self.scaler_, _SAMPLE_BAGS, _SAMPLE_INSTANCES, seed, classes)
         outputs = supervision.task.outputs(self.targets_[sample.positions])
-        self.sample_values_, self.sample_offsets_, self.sample_signs_ = (
-            sample.values,
-            sample.offsets,
-            outputs > 0,
-        )
+        self.sample_values_, self.sample_offsets_ = sample.values, sample.offsets
+        self.sample_signs_ = outputs > 0
         self.metric_, self.n_references_, self.n_citers_ = self._choose(sample, outputs)
 
         shared = {name: getattr(self, name) for name in ("method", "recall", "rank", "scale", "random_state")}
@@ -130,28 +143,26 @@ class CitationKNN(BagClassifier):
             (m, int(r), int(r + 2 if self.n_citers == "auto" else self.n_citers))
             for m, r in product(metrics, counts)
         ]
-        if len(choices) == 1:
+        if len(choices) == 1 or len(sample) == 1:
             return choices[0]
-        codes, sides = (
-            np.array([METRICS.index(name) for name in metrics]),
-            2 * (sample.values, sample.offsets),
+        side, codes = plan_side(sample_as_bags(sample)), np.array([METRICS.index(name) for name in metrics])
+        distances = pair_matrix(
+            side, None, _every_distance, codes, int(self.rank), title="Choosing", instead="", depth=len(codes)
         )
-        distances = bag_distances(*sides, codes, int(self.rank)) + np.diag(np.full(len(sample), np.inf))
-        ranks = np.argsort(np.argsort(distances, kind="stable"))
+        everyone, most = np.arange(len(sample)), max(max(choice[1:]) for choice in choices)
+        nearest = {
+            name: smallest(matrix, everyone[None], everyone, min(most, len(sample) - 1))[1]
+            for name, matrix in zip(metrics, distances, strict=True)
+        }
         weights = np.ones(len(sample)) if self.weights_ is None else self.weights_[sample.positions]
-
-        def errors(choice: tuple[str, int, int]) -> np.ndarray:
-            own = ranks[metrics.index(choice[0])]
-            votes = ((own < choice[1]) | (choice[2] > own.T)) * weights
-            np.fill_diagonal(votes, 0)
-            # An imagined abstention keeps a vote among few from being judged by its overconfidence alone.
-            means = votes @ outputs / (votes.sum(axis=1, keepdims=True) + weights.mean())
-            return weights * np.square(means - outputs).sum(axis=1)
-
+        errors = {
+            (metric, r, c): _left_out_errors(nearest[metric][:, :r], nearest[metric][:, :c], outputs, weights)
+            for metric, r, c in choices
+        }
         # The best of many choices is partly luck, so it must beat the first metric by a standard error.
-        ranked = sorted(choices, key=lambda choice: errors(choice).sum())
+        ranked = sorted(choices, key=lambda choice: errors[choice].sum())
         usual = next(choice for choice in ranked if choice[0] == metrics[0])
-        gains = errors(usual) - errors(ranked[0])
+        gains = errors[usual] - errors[ranked[0]]
         return ranked[0] if gains.mean() > gains.std() / len(gains) ** 0.5 else usual
 
     def _bag_scores(self, bags: Bags) -> np.ndarray:

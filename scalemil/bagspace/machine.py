@@ -15,6 +15,7 @@ from scalemil.bags.block import Block, Rows
 from scalemil.bags.collection import Bags
 from scalemil.bagspace.selection import COSTS, gamma_grid, leave_one_out_errors
 from scalemil.bagspace.set_kernel import SetKernel, Weighted
+from scalemil.base.bag_sample import miniature, sample_as_bags
 from scalemil.base.parameters import check_choice, check_count, check_positive, seed_from
 from scalemil.base.predictor import BagClassifier
 from scalemil.base.scaling import Scaler, affordable_sample
@@ -30,9 +31,8 @@ from scalemil.linear.model import LinearModel, check_linear, fit_linear
 from scalemil.neighbors.cells import coarse_centres
 from scalemil.neighbors.distances import fit_frame
 from scalemil.neighbors.search import METHODS
-from scalemil.neighbors.thinning import miniature
 
-_SAMPLE_BAGS, _SAMPLE_INSTANCES = 768, 16_384
+_SAMPLE_BAGS, _SAMPLE_INSTANCES = 512, 16_384
 # The exact way is the default up to these many bags, and multiplications in the Gram matrix.
 _EXACT_BAGS, _EXACT_WORK = 2000, 2e11
 # A direction with less of the kernel than this is float32 rounding.
@@ -53,10 +53,8 @@ class Expansion(Saveable):
     slope: float
 
     def _sums(self, bags: Weighted) -> np.ndarray:
-        total, step = (
-            np.zeros((len(bags.offsets) - 1, self.coef.shape[1])),
-            max(512, _VALUES_A_STEP // len(bags.offsets)),
-        )
+        total = np.zeros((len(bags.offsets) - 1, self.coef.shape[1]))
+        step = max(512, _VALUES_A_STEP // len(bags.offsets))
         for at in range(0, len(self.points), step):
             total += bags.sums(self.points[at : at + step], self.kernel.gammas)[0] @ self.coef[at : at + step]
         return total
@@ -167,13 +165,15 @@ class KernelMachine(BagClassifier):
             sample = miniature(bags[kept], scaler, _SAMPLE_BAGS, _SAMPLE_INSTANCES, seed, classes)
             gammas = gamma_grid(sample) if self.gamma == "auto" else np.array([self.gamma * unit**2])
             costs, chosen = COSTS if self.C == "auto" else np.array([self.C]), kept[sample.positions]
-            kernels = SetKernel(self._kind, scaler, gammas)
+            kernels = SetKernel(self._kind, Scaler.identity(bags.n_features), gammas)
             truth = (
                 task.outputs(targets[chosen]),
                 np.ones(len(chosen)) if weights is None else weights[chosen],
             )
-            ready = kernels.weigh(sample)
-            grams = kernels.between(ready, ready) if points is None else _grams_on(points, ready, gammas)
+            if points is None:
+                grams = kernels.grams(sample_as_bags(sample), None, _INSTEAD)
+            else:
+                grams = _grams_on(points, kernels.weigh(sample), gammas)
             error = partial(leave_one_out_errors, *truth, costs, task.kind != "regression")
             errors = np.array(executor.run(error, list(grams), local=True))
             row, column = np.unravel_index(errors.argmin(), errors.shape)
@@ -185,7 +185,7 @@ class KernelMachine(BagClassifier):
         return fit_linear(rows, [range(width)], supervision, self.loss, self.C_)[0]
 
     def _fit_exactly(self, kernel: SetKernel, gram: Any, bags: Bags, supervision: Supervision) -> Expansion:
-        order, factor = _factor(kernel.gram(bags, None, _INSTEAD) if gram is None else gram)
+        order, factor = _factor(kernel.grams(bags, None, _INSTEAD)[0] if gram is None else gram)
         rank = factor.shape[1]
         rows = Rows(factor[np.argsort(order)], np.arange(len(bags)), supervision.columns)
         here = Blocks.from_loaders([Held(rows)], [len(bags)], block_bytes=0, in_memory=True)

@@ -19,7 +19,7 @@ class MIKernel(KernelMachine):
 
     Parameters
     ----------
-    gamma, C : ``"auto"`` takes the least leave-one-out error on up to 768 training bags. The choices are
+    gamma, C : ``"auto"`` takes the least leave-one-out error on up to 512 training bags. The choices are
         kept as `gamma_` and `C_`.
     method : ``"exact"`` or ``"approximate"``. ``"auto"`` is exact up to 2,000 bags, if the Gram matrix
         also takes at most 2e11 multiplications. The choice is kept as `method_`.

@@ -36,7 +36,6 @@ def leave_one_out_errors(
     targets = roots * (outputs - shares @ outputs)
     kept = np.maximum(strengths, 0) / (np.maximum(strengths, 0) + 0.5 / costs[:, None])
     leverages = shares + kept @ np.square(axes).T
-    residuals = (targets - axes @ (kept[:, :, None] * (axes.T @ targets))) / np.maximum(1 - leverages, 1e-9)[
-        :, :, None
-    ]
+    fitted = axes @ (kept[:, :, None] * (axes.T @ targets))
+    residuals = (targets - fitted) / np.maximum(1 - leverages, 1e-9)[:, :, None]
     return np.square(np.maximum(residuals * outputs, 0) if hinge else residuals).sum(axis=(1, 2))

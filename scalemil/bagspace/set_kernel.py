@@ -5,22 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from scalemil.bags.block import Block
+from scalemil.bags.block import Block, offsets_of
 from scalemil.bags.collection import Bags, as_bags
+from scalemil.base.bag_sample import evenly_spaced
 from scalemil.base.parameters import check_choice, check_positive
 from scalemil.base.scaling import Scaler, affordable_sample
-from scalemil.engine.pairs import pair_matrix, plan_side
+from scalemil.engine.blocks import Blocks
+from scalemil.engine.pairs import one_same_bag, pair_matrix, plan_side
 from scalemil.engine.sampling import sample_instances
 from scalemil.io.models import Saveable
 from scalemil.kernels.bag_graphs import END_FEATURES, edge_codes, link_counts
 from scalemil.kernels.set_kernels import kernel_sums, self_kernels
 from scalemil.neighbors.distances import check_same_features, fit_frame
-from scalemil.neighbors.thinning import evenly_spaced
 
 KINDS = ("mi-kernel", "miGraph", "MIGraph")
-#: The size past which a bag's edges, and in a feature map all its pairs of instances, are sampled.
-MOST_PEERS = 1024
-_EVERY_PEER = 2**31
+# The size past which a bag's edges, and in a feature map all its pairs of instances, are sampled.
+_MOST_PEERS = 1024
+# The same for the exact kernel, since the pairs within a bag grow as its square.
+_MOST_EXACT_PEERS = 8192
 _EDGE_SHARE = 0.25
 _SUMS_A_STEP = 2**20
 
@@ -65,7 +67,8 @@ class SetKernel(Saveable):
 
     def weigh(self, block: Block) -> Weighted:
         """`prepare` for a block that is already scaled."""
-        points, offsets, peers = block.values, block.offsets, MOST_PEERS if self.sampled else _EVERY_PEER
+        points, offsets = block.values, block.offsets
+        peers = _MOST_PEERS if self.sampled else _MOST_EXACT_PEERS
         weights = (
             1 / link_counts(points, offsets, peers)
             if self.kind == "miGraph"
@@ -75,33 +78,33 @@ class SetKernel(Saveable):
         squares = self._own_kernels(block, weights, peers)
         edges = np.zeros((len(block), 0), np.float32)
         if self.n_edge_features:
-            edges = edge_codes(points, offsets, MOST_PEERS, np.zeros((self.n_edge_features, 0), np.float32))[
-                0
-            ]
+            no_probe = np.zeros((self.n_edge_features, 0), np.float32)
+            edges, _ = edge_codes(points, offsets, _MOST_PEERS, no_probe)
             edges, squares = edges * _edge_factors(edges), squares / (1 - _EDGE_SHARE)
         return Weighted(points, offsets, block.positions, weights, (squares**-0.5).astype(np.float32), edges)
 
     def _own_kernels(self, block: Block, weights: np.ndarray, peers: int) -> np.ndarray:
         if block.sizes.max() <= peers:
             return self_kernels(block.values, block.offsets, weights, self.gammas)
-        rows, offsets = evenly_spaced(block.offsets, peers)
-        some = weights[rows] / np.repeat(np.add.reduceat(weights[rows], offsets[:-1]), np.diff(offsets))
+        counts = np.minimum(block.sizes, peers)
+        rows, offsets = evenly_spaced(block.sizes, counts), offsets_of(counts)
+        some = weights[rows] / np.repeat(np.add.reduceat(weights[rows], offsets[:-1]), counts)
         # Pairs of an instance with itself are a larger share of a sample than of its bag.
-        alone, sampled_alone = (
-            np.add.reduceat(weights**2, block.offsets[:-1]),
-            np.add.reduceat(some**2, offsets[:-1]),
-        )
+        alone = np.add.reduceat(weights**2, block.offsets[:-1])
+        sampled_alone = np.add.reduceat(some**2, offsets[:-1])
         between = self_kernels(block.values[rows], offsets, some, self.gammas) - sampled_alone
         return alone + np.maximum(between, 0) * (1 - alone) / np.maximum(1 - sampled_alone, 1e-9)
 
     def edge_credits(self, bags: Weighted, coef: np.ndarray) -> np.ndarray:
         """``bags.edges @ coef``, shared out among each bag's instances."""
-        codes, credits = edge_codes(bags.values, bags.offsets, MOST_PEERS, np.ascontiguousarray(coef))
+        codes, credits = edge_codes(bags.values, bags.offsets, _MOST_PEERS, np.ascontiguousarray(coef))
         return credits * np.repeat(_edge_factors(codes), np.diff(bags.offsets), axis=0)
 
     def between(self, bags: Weighted, others: Weighted) -> np.ndarray:
         """A (gammas, bags, others) array."""
         gram = np.zeros((len(self.gammas), len(bags.positions), len(others.positions)), np.float32)
+        if one_same_bag(bags, others):
+            return gram + 1 - _EDGE_SHARE * bool(self.n_edge_features) + bags.edges @ others.edges.T
         owners = np.repeat(np.arange(gram.shape[2]), np.diff(others.offsets))
         step = max(512, _SUMS_A_STEP // gram[..., 0].size)
         for at in range(0, len(owners), step):
@@ -111,10 +114,16 @@ class SetKernel(Saveable):
             gram[:, :, present[0] : present[-1] + 1] += np.add.reduceat(sums, starts, axis=2)
         return gram * others.factors[:, None] + bags.edges @ others.edges.T
 
-    def gram(self, bags: Bags, others: Bags | None, instead: str) -> np.ndarray:
-        """The matrix for the first of `gammas`. With no `others`, that of `bags` with themselves."""
-        sides = [side and plan_side(side).map(self.prepare) for side in (bags, others)]
-        return pair_matrix(sides[0], sides[1], self.between, title="Computing kernels", instead=instead)[0]  # type: ignore[arg-type]
+    def _side(self, bags: Bags) -> Blocks[Weighted]:
+        blocks = plan_side(bags).map(self.prepare)
+        # A block meets many others, and preparing large bags costs as much as one such meeting.
+        return blocks if blocks.client else blocks.persist(4 * bags.n_instances * (bags.n_features + 1))
+
+    def grams(self, bags: Bags, others: Bags | None, instead: str) -> np.ndarray:
+        """A matrix for each of `gammas`. With no `others`, that of `bags` with themselves."""
+        left, right = self._side(bags), None if others is None else self._side(others)
+        depth = len(self.gammas)
+        return pair_matrix(left, right, self.between, title="Computing kernels", instead=instead, depth=depth)
 
 
 def _edge_factors(codes: np.ndarray) -> np.ndarray:
@@ -132,7 +141,8 @@ def pairwise_bag_kernels(
     """The float32 Gram matrix between the bags of `a` and those of `b`, or of `a` itself.
 
     It suits any learner that takes a precomputed kernel: give the training bags as `b` when predicting. Bags
-    are read a block at a time, so only the result has to fit in memory.
+    are read a block at a time, so only the result has to fit in memory. A bag's kernel with itself, which
+    normalises it, and its links are estimated from 8,192 instances of a larger bag.
 
     Parameters
     ----------
@@ -158,4 +168,4 @@ def pairwise_bag_kernels(
         else 1 / mean_square(scaler(sample_instances(others, affordable_sample(4096, others.n_features), 0)))
     )
     instead = "train MIKernel or MIGraph with method='approximate'"
-    return SetKernel(kind, scaler, np.array([rate])).gram(bags, None if b is None else others, instead)
+    return SetKernel(kind, scaler, np.array([rate])).grams(bags, None if b is None else others, instead)[0]

@@ -40,7 +40,7 @@ class BagClusterer(ClusterMixin, BagEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find clusters, and put each bag's in ``labels_``. The bags' own labels are not used."""
         self.__dict__.pop("labels_", None)
-        check_count("n_clusters", self.n_clusters, least=2)
+        check_count("n_clusters", self.n_clusters)
         check_count("n_init", self.n_init)
         check_count("sample_size", self.sample_size, least=self.n_clusters)
         bags = self._training_bags(X)

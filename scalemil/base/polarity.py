@@ -7,7 +7,8 @@ import numpy as np
 
 from scalemil.bags.block import Block
 from scalemil.bags.collection import Bags
-from scalemil.base.scouting import best_lead, capped, thinned, whitener
+from scalemil.base.bag_sample import capped, read_thinned
+from scalemil.base.scouting import best_lead, whitener
 from scalemil.base.squashing import SquashingScaler
 from scalemil.base.targets import Supervision
 from scalemil.errors import InputError
@@ -66,4 +67,4 @@ def _matched_sample(bags: Bags, codes: np.ndarray) -> tuple[Block, np.ndarray]:
     sides = [side[np.argsort(bags.sizes[side], kind="stable")] for side in sides]
     counts = capped(np.minimum(*(bags.sizes[side] for side in sides)), n_instances // 2)
     chosen, first = np.unique(np.concatenate(sides), return_index=True)
-    return thinned(bags[chosen], np.tile(counts, 2)[first]), codes[chosen]
+    return read_thinned(bags[chosen], np.tile(counts, 2)[first]), codes[chosen]

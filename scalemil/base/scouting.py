@@ -9,9 +9,7 @@ import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 from scipy.stats import rankdata
 
-from scalemil.bags.block import Block, expand_ranges, offsets_of
-from scalemil.bags.collection import Bags
-from scalemil.engine.sampling import take_instances
+from scalemil.bags.block import Block
 from scalemil.kernels.witnesses import column_maxima, top_rows
 
 _WIDEST_WHITENED = 1024
@@ -19,21 +17,6 @@ _COVARIANCE_ROWS = 16_384
 _COLUMNS_AT_ONCE = 64
 _FINALISTS = 8
 _MOVES = 4
-
-
-def thinned(bags: Bags, counts: np.ndarray) -> Block:
-    """One block with `counts` evenly spaced instances of each bag."""
-    owners = np.repeat(np.arange(len(bags)), counts)
-    evenly = expand_ranges(0 * counts, counts) * bags.sizes[owners] // counts[owners]
-    values = take_instances(bags, offsets_of(bags.sizes)[owners] + evenly)
-    return Block(values, offsets_of(counts), np.arange(len(bags)))
-
-
-def capped(sizes: np.ndarray, total: int) -> np.ndarray:
-    """`sizes` with the largest cut down to one level, so that they sum to about `total` at most."""
-    rising = np.sort(sizes)
-    levels = (total - offsets_of(rising)[:-1]) // np.arange(len(sizes), 0, -1)
-    return np.minimum(sizes, max(1, levels.max()))
 
 
 def whitener(centred: np.ndarray) -> np.ndarray | None:

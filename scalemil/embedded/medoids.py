@@ -6,8 +6,7 @@ import numpy as np
 
 from scalemil.bags.block import Block, expand_ranges, offsets_of
 from scalemil.bags.collection import Bags
-from scalemil.bags.source import PackedSource
-from scalemil.base.bag_sample import sample_bags
+from scalemil.base.bag_sample import sample_as_bags, sample_bags
 from scalemil.base.parameters import check_count
 from scalemil.engine.pairs import pair_matrix
 from scalemil.io.models import Saveable
@@ -55,7 +54,7 @@ class MeasuredSample:
         check_count("sample_size", size)
         n_instances = int((_SAMPLE_WORK / max(bags.n_features, _LEAST_WIDTH)) ** 0.5)
         block = sample_bags(bags, max(_FEWEST_BAGS, at_least), max(size, at_least), n_instances, seed)
-        side = metric.side(Bags(PackedSource(block.values, block.sizes)))
+        side = metric.side(sample_as_bags(block))
         distances = pair_matrix(side, None, metric.between, title="Measuring", instead="lower sample_size")[0]
         np.fill_diagonal(distances, 0)
         return cls(block, metric, distances)

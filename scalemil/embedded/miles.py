@@ -8,6 +8,7 @@ import numpy as np
 
 from scalemil.bags.block import Block, Rows, offsets_of
 from scalemil.bags.collection import Bags
+from scalemil.base.bag_sample import draw_bags, miniature
 from scalemil.base.parameters import check_count, check_positive, seed_from
 from scalemil.base.predictor import BagClassifier
 from scalemil.base.scaling import affordable_sample
@@ -19,7 +20,6 @@ from scalemil.kernels.set_kernels import least_squares
 from scalemil.linear.model import check_linear
 from scalemil.linear.sparse import fit_sparse
 from scalemil.neighbors.distances import fit_frame
-from scalemil.neighbors.thinning import draw_bags, miniature
 
 # By default the vocabulary is as large as these many similarities, and multiplications, allow.
 _CODE_VALUES, _CODE_WORK = 2**24, 2e11

@@ -7,8 +7,7 @@ from sklearn.base import clone
 from sklearn.linear_model import RidgeCV
 
 from scalemil.bags.collection import Bags
-from scalemil.bags.source import PackedSource
-from scalemil.base.bag_sample import sample_bags
+from scalemil.base.bag_sample import sample_as_bags, sample_bags
 from scalemil.base.parameters import check_choice, seed_from
 from scalemil.base.predictor import only_labelled
 from scalemil.base.targets import Supervision
@@ -91,7 +90,7 @@ class MIMLSVM(EmbeddedClassifier):
             known, supervision = only_labelled(bags, supervision)
             n_instances, seed = _TRIAL_VALUES // max(bags.n_features, 64), seed_from(self.random_state)
             sample = sample_bags(known, _TRIAL_BAGS // 8, _TRIAL_BAGS, n_instances, seed)
-            few = Bags(PackedSource(sample.values, sample.sizes))
+            few = sample_as_bags(sample)
             targets = supervision.task.outputs(supervision.targets[sample.positions])
             trials = (clone(encoder).set_params(n_medoids="auto", decorrelate=flag) for flag in (False, True))
             errors = [_left_out_error(trial.fit_transform(few), targets) for trial in trials]

@@ -17,6 +17,8 @@ from scalemil.engine.planning import plan_blocks
 # So that a matrix with an entry for each pair of bags is no larger than a block.
 _MOST_BAGS = 1024
 _TASKS_WANTED = 32
+# Small data is cut too, for threads and symmetry, while a pair of parts has this many multiplications.
+_MOST_PARTS, _WORK_A_PAIR = 6, 2e7
 
 
 class _SideError(Exception):
@@ -26,7 +28,15 @@ class _SideError(Exception):
 def plan_side(bags: Bags, columns: Mapping[str, np.ndarray] | None = None) -> Blocks[Block]:
     """Blocks for one side of a pass over pairs, with room for a float32 copy of their instances."""
     per_bag = settings.block_bytes() // _MOST_BAGS
-    return plan_blocks(bags, per_bag=per_bag, per_instance=4 * bags.n_features, columns=columns)
+    parts = int(np.clip(bags.n_instances * (bags.n_features / _WORK_A_PAIR) ** 0.5, 1, _MOST_PARTS))
+    if bags.source.in_memory and executor.active_client():
+        parts = 1
+    return plan_blocks(bags, per_bag=per_bag, per_instance=4 * bags.n_features, columns=columns, parts=parts)
+
+
+def one_same_bag(block: Any, other: Any) -> bool:
+    """Whether both blocks are one bag, with the same instances. A huge bag stands alone in its block."""
+    return len(block.positions) == len(other.positions) == 1 and np.array_equal(block.values, other.values)
 
 
 def _loaders(blocks: Blocks[Any]) -> list[Callable[[], Any]]:

@@ -30,6 +30,7 @@ def plan_blocks(
     per_instance: int = 0,
     columns: Mapping[str, np.ndarray] | None = None,
     in_order: bool = False,
+    parts: int = 1,
 ) -> Blocks[Block]:
     """The blocks of `bags`, not yet read. The plan does not depend on the number of workers.
 
@@ -39,6 +40,7 @@ def plan_blocks(
     columns : per-bag arrays; each block gets its own rows of them.
     in_order : follow the order of `bags`. Otherwise blocks follow storage order, which reads a shuffled
         view as fast as a plain one.
+    parts : make at least about this many blocks, where the work on a block is large for its size.
     """
     workers.require_readable(bags)
     source, order = bags.source, None
@@ -55,7 +57,8 @@ def plan_blocks(
         return int(offsets[bag]) * row_bytes + bag * per_bag
 
     starts = _allowed_starts(bags, order)
-    edges, at, limit = [0], 0, settings.block_bytes()
+    limit = min(settings.block_bytes(), int(1.05 * cost_before(len(bags)) / parts))
+    edges, at = [0], 0
     while at < len(starts) - 1:
         at = max(at + 1, bisect_right(starts, cost_before(edges[-1]) + limit, at, key=cost_before) - 1)
         edges.append(starts[at])

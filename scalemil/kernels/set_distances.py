@@ -207,7 +207,8 @@ def candidate_distances(
     slots, found, flat = np.empty(room, np.int64), np.empty((1, room, 1), np.float32), rows.ravel()
     for query in range(len(candidates)):
         edges = query_offsets[query : query + 2] - query_offsets[query]
-        width = pack_columns(queries[query_offsets[query] : query_offsets[query + 1]], scratch[0])
+        own = queries[query_offsets[query] : query_offsets[query + 1]]
+        width = pack_columns(own, scratch[0])
         slot = 0
         while slot < candidates.shape[1]:
             count = 0
@@ -220,8 +221,12 @@ def candidate_distances(
                     fill_tile(
                         raw, itemsize, offsets[bag], size, affine, narrow_affine, flat[starts[count] * d :], d
                     )
-                    slots[count], starts[count + 1] = slot, starts[count] + size
-                    count += 1
+                    # A huge training bag that is asked about would take minutes to meet itself.
+                    if size == len(own) and np.array_equal(rows[starts[count] : starts[count] + size], own):
+                        out[query, slot] = 0
+                    else:
+                        slots[count], starts[count + 1] = slot, starts[count] + size
+                        count += 1
                 slot += 1
             _against_run(rows, starts[: count + 1], edges, width, metrics, rank, scratch, found, 0)
             for at in range(count):

@@ -7,7 +7,7 @@ import numpy as np
 
 from scalemil.bags.block import Block
 from scalemil.bags.collection import Bags
-from scalemil.engine import settings
+from scalemil.engine import executor, settings
 from scalemil.engine.planning import plan_blocks
 from scalemil.io.models import Saveable
 from scalemil.kernels.ranking import smallest
@@ -77,12 +77,11 @@ def search_index(
 
     `index` must then be `reaching` those radii.
     """
-    a_block = np.clip(
-        len(queries) // _BLOCKS_WANTED, min(_LEAST_QUERIES, len(queries) // 4 + 1), _MOST_QUERIES
-    )
-    blocks = plan_blocks(
-        queries, per_bag=int(settings.block_bytes() / a_block / 2), columns={"itself": itself}
-    )
+    # A few queries make one block, which stays here, rather than have the index sent to a cluster.
+    least = 2 * _LEAST_QUERIES if executor.active_client() else min(_LEAST_QUERIES, len(queries) // 4 + 1)
+    a_block = np.clip(len(queries) // _BLOCKS_WANTED, least, _MOST_QUERIES)
+    per_bag = int(settings.block_bytes() / a_block / 2)
+    blocks = plan_blocks(queries, per_bag=per_bag, columns={"itself": itself})
     blocks = replace(blocks, block_bytes=3 * blocks.block_bytes + _WORKING_BYTES)
     return Found.join(
         blocks.collect(_search_block, references, metric, index, setting, radii, title="Searching")

@@ -10,7 +10,7 @@ from scalemil.bags.collection import Bags, as_bags
 from scalemil.base.parameters import check_choice, check_count
 from scalemil.base.scaling import Scaler, affordable_sample
 from scalemil.engine.blocks import Blocks
-from scalemil.engine.pairs import pair_matrix, plan_side
+from scalemil.engine.pairs import one_same_bag, pair_matrix, plan_side
 from scalemil.engine.sampling import sample_instances
 from scalemil.errors import InputError
 from scalemil.io.models import Saveable
@@ -84,6 +84,8 @@ class Metric(Saveable):
 
     def between(self, block: Block, other: Block) -> np.ndarray:
         """The distances between the bags of two scaled blocks."""
+        if one_same_bag(block, other):
+            return np.zeros((1, 1), np.float32)
         found = bag_distances(block.values, block.offsets, other.values, other.offsets, self.codes, self.rank)
         found *= self.unit
         return found[0]

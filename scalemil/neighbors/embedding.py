@@ -11,6 +11,7 @@ import numpy as np
 
 from scalemil.bags.block import Block
 from scalemil.bags.collection import Bags
+from scalemil.base.bag_sample import draw_bags, miniature, thinned
 from scalemil.base.scaling import Scaler
 from scalemil.engine import budget
 from scalemil.engine.planning import plan_blocks
@@ -18,7 +19,6 @@ from scalemil.io.models import Saveable
 from scalemil.kernels.set_kernels import profiles
 from scalemil.neighbors.cells import coarse_centres
 from scalemil.neighbors.distances import Metric, scaled
-from scalemil.neighbors.thinning import draw_bags, miniature, thinned
 
 WIDTH = 64
 _LANDMARKS = 128

@@ -10,6 +10,7 @@ import numpy as np
 
 from scalemil.bags.block import Block, offsets_of, order_in_bags, places_in_bags
 from scalemil.bags.collection import Bags
+from scalemil.base.bag_sample import thinned
 from scalemil.engine import budget
 from scalemil.engine.planning import plan_blocks
 from scalemil.io.models import Saveable
@@ -20,7 +21,6 @@ from scalemil.neighbors.codes import Codes
 from scalemil.neighbors.distances import Metric, scaled
 from scalemil.neighbors.effort import CODE_COST, spend
 from scalemil.neighbors.embedding import WIDTH, Embedding
-from scalemil.neighbors.thinning import thinned
 
 # Of a larger bag, only this many instances are coded.
 _MOST_INSTANCES = 256

@@ -71,11 +71,8 @@ def distances_to(queries: Block, bags: Bags, candidates: np.ndarray, metric: Met
         candidate_distances(queries.values, queries.offsets, *others, numbers, metric.codes, metric.rank, out)
 
     source = bags.source
-    if isinstance(source, PackedSource) and source.dtype.kind == "f" and len(bags) == len(source.sizes):
-        numbers = (
-            candidates if bags.given_ids is None else np.where(candidates < 0, -1, bags.index[candidates])
-        )
-        measure(source.values, source.offsets, numbers)
+    if isinstance(source, PackedSource) and source.dtype.kind == "f" and bags.sizes is source.sizes:
+        measure(source.values, source.offsets, candidates)
     elif len(wanted := np.unique(candidates[candidates >= 0])):
         numbers = np.full(len(bags) + 1, -1)
         for block in plan_blocks(bags[wanted]).stream(unchanged):

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from scalemil.bags.collection import Bags
+from scalemil.base.bag_sample import draw_bags
 from scalemil.base.estimator import BagEstimator
 from scalemil.base.parameters import check_choice, check_count, seed_from
 from scalemil.engine import budget
@@ -17,7 +18,6 @@ from scalemil.neighbors.approximate import Index, Setting, build_index, fill_gap
 from scalemil.neighbors.distances import Metric
 from scalemil.neighbors.exact import Found, search_exactly
 from scalemil.neighbors.references import References
-from scalemil.neighbors.thinning import draw_bags
 from scalemil.neighbors.tuning import tune
 
 METHODS = ("auto", "exact", "approximate")

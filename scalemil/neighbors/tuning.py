@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from scalemil.bags.collection import Bags
+from scalemil.base.bag_sample import draw_bags
 from scalemil.neighbors.approximate import Index, Setting, search_index
 from scalemil.neighbors.distances import Metric
 from scalemil.neighbors.exact import Found, search_exactly
-from scalemil.neighbors.thinning import draw_bags
 
 _MOST_QUERIES, _LEAST_QUERIES, _QUERY_INSTANCES = 400, 16, 2**15
 _LEAST_EFFORT = 2.0**-12
@@ -61,7 +61,7 @@ def tune(
     """
     n_queries = int(np.clip(_QUERY_INSTANCES / references.sizes.mean(), _LEAST_QUERIES, _MOST_QUERIES))
     itself = draw_bags(len(references), n_queries, seed + 1)
-    queries = references[itself]
+    queries = references[itself].load()
     truth = search_exactly(queries, itself, references, metric, k, radii)
 
     def count(found: Found) -> np.ndarray:

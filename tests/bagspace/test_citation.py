@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import scalemil as sm
+from scalemil.bagspace import citation
 from scalemil.neighbors import search
 from tests.neighbors.naive import distances, ragged
 from tests.planted import planted
@@ -75,3 +76,14 @@ def test_radii_from_a_lighter_search_are_close_and_say_so(monkeypatch):
     light = sm.CitationKNN(8, 10, metric="chamfer", method="approximate").fit(bags).neighbors_
     assert light.radii_recall_ < 0.9 < exact.radii_recall_
     assert abs(np.median(light.radii_ / exact.radii_) - 1) < 0.02
+
+
+def test_left_out_errors_equal_those_of_a_vote_among_the_others():
+    bags, random = ragged([3] * 25), np.random.default_rng(0)
+    outputs, weights = random.normal(size=(25, 2)), random.uniform(1, 2, 25)
+    order = (distances(bags, bags, "min") + np.diag(np.full(25, np.inf))).argsort()
+    found = citation._left_out_errors(order[:, :2], order[:, :5], outputs, weights)
+    for bag in range(25):
+        chosen = np.union1d(order[bag, :2], np.flatnonzero((order[:, :5] == bag).any(axis=1)))
+        mean = weights[chosen] @ outputs[chosen] / (weights[chosen].sum() + weights.mean())
+        assert found[bag] == pytest.approx(weights[bag] * np.square(mean - outputs[bag]).sum())

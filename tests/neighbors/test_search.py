@@ -6,7 +6,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import scalemil as sm
-from scalemil.neighbors import references, search
+from scalemil.neighbors import approximate, references, search
+from scalemil.neighbors.distances import scaled
 from tests.neighbors.naive import METRICS, distances, ragged
 
 EVERY = sm.make_bags(1400, 8, 9).load()
@@ -55,6 +56,23 @@ def test_an_index_of_awkward_bags_finds_the_true_distances(metric, bags):
     exact = sm.BagNeighbors(3, metric=metric, method="exact").fit(bags)
     assert_allclose(index.kneighbors()[0], exact.kneighbors()[0], rtol=1e-5)
     assert_allclose(index.kneighbors(bags, 100)[0], exact.kneighbors(bags, 100)[0], rtol=1e-5)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_a_whole_scan_of_the_codes_alone_ranks_nearly_as_the_metric_does(metric):
+    bags, queries = ragged(np.arange(300) % 23 + 1, d=12), ragged(range(1, 41), d=12, seed=1)
+    search = sm.BagNeighbors(metric=metric, rank=3, method="exact").fit(bags)
+    index = approximate.build_index(search.references_.bags, search.metric_, 0)
+    block = sm.Bags.from_arrays(queries).loader(np.arange(40), {"itself": np.full(40, -1)})()
+    proposed = index.candidates(scaled(block, search.metric_.scaler), 1.0, 10)
+    assert recall(proposed, search.kneighbors(queries, 6)[1]) == 1
+
+
+@pytest.mark.parametrize("method", ["exact", "approximate"])
+def test_a_bag_of_a_million_finds_itself_without_comparing_its_instances(method):
+    bags = [*BAGS[:200], np.random.default_rng(0).standard_normal((1_000_000, 9), np.float32)]
+    search = sm.BagNeighbors(1, metric="chamfer", method=method, recall=0.5).fit(bags[150:])
+    assert [found.item() for found in search.kneighbors(bags[-1:])] == [0, 50]
 
 
 def test_auto_follows_the_size(monkeypatch):
