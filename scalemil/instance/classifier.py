@@ -11,7 +11,6 @@ from scalemil.bags.collection import Bags, as_bags
 from scalemil.base.parameters import check_choice, check_count, seed_from
 from scalemil.base.predictor import BagClassifier
 from scalemil.base.scaling import Scaler, affordable_sample
-from scalemil.base.scouting import separation
 from scalemil.base.squashing import SquashingScaler
 from scalemil.base.targets import Supervision
 from scalemil.engine.blocks import Blocks
@@ -25,6 +24,7 @@ from scalemil.instance.known import KnownInstances, read_known
 from scalemil.instance.pooling import Detector
 from scalemil.instance.samples import transformed
 from scalemil.instance.training import Training, shuffled
+from scalemil.kernels.separation import separation
 
 _SCALING_ROWS = 16_384
 

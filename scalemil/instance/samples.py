@@ -7,8 +7,8 @@ from typing import TypeVar
 import numpy as np
 
 from scalemil.bags.block import Block, expand_ranges, offsets_of, order_in_bags, places_in_bags
-from scalemil.base.scouting import separation
 from scalemil.instance.pooling import Detector, bag_scores
+from scalemil.kernels.separation import separation
 
 D = TypeVar("D", bound=Detector)
 

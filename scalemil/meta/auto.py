@@ -12,10 +12,10 @@ from scalemil.bags.block import Block
 from scalemil.bags.collection import Bags
 from scalemil.base.parameters import check_count, check_positive, seed_from
 from scalemil.base.predictor import BagClassifier
-from scalemil.base.scouting import separation
 from scalemil.base.targets import Supervision
 from scalemil.engine.blocks import Blocks
 from scalemil.errors import BudgetError
+from scalemil.kernels.separation import separation
 from scalemil.meta.blending import fit_blend, loss_and_slopes
 from scalemil.meta.candidates import Entry, schedule
 from scalemil.meta.sharing import read_once, run_fits

@@ -1,9 +1,11 @@
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import roc_auc_score
 
 from scalemil.bags.block import offsets_of
+from scalemil.kernels.separation import separation
 from scalemil.kernels.witnesses import column_maxima, top_rows
 
 SIZES = st.lists(st.integers(1, 12), min_size=1, max_size=6)
@@ -29,3 +31,11 @@ def test_column_maxima(sizes, seed):
     parts = np.split(scores - handicaps[:, None], offsets[1:-1])
     assert_array_equal(best, [part.max(axis=0) for part in parts])
     assert_array_equal(rows - offsets[:-1, None], [part.argmax(axis=0) for part in parts])
+
+
+@given(st.integers(2, 30), st.integers(0, 99))
+def test_separation_is_the_auc_of_each_column(n, seed):
+    scores, positive = np.random.default_rng(seed).integers(5, size=(n, 3)), np.arange(n) % 3 == 1
+    expected = [roc_auc_score(positive, column) for column in scores.T]
+    assert_allclose(separation(scores, positive), expected)
+    assert_allclose(separation(scores[:, 0], positive), expected[0])
