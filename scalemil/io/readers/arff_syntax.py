@@ -54,7 +54,8 @@ class Attribute:
 
 
 def is_arff(file: TextFile) -> bool:
-    first = next((line.strip() for line in file.head if line.strip()[:1] not in ("", "%")), "")
+    # Not `file.head`, which would keep lines that may each be a huge bag.
+    first = next((line.strip() for _, line in file.lines(size=1) if line.strip()[:1] not in ("", "%")), "")
     return first.lower().startswith(("@relation", "@attribute")) or ".arff" in file.path.name.lower()
 
 

@@ -5,8 +5,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from scalemil.bags.source import PackedSource, Source
 from scalemil.engine import budget
@@ -67,6 +70,12 @@ def read_value_listing(file: TextFile) -> Source:
     return source
 
 
+def _column(file: TextFile) -> Any:
+    texts = pa.array(map(file.decode, file.stretches(STRETCH_BYTES)), pa.large_string())
+    cells = pc.utf8_trim(pc.split_pattern(texts, "\n").flatten(), ' \t",;')
+    return cells.filter(pc.not_equal(cells, ""))
+
+
 def read_three_files(folder: Path, options: Options) -> Source | None:
     """A matrix with a column or a row an instance, and two files with a bag id and a label for each."""
     paths = [path for path in sorted(folder.iterdir()) if inner_suffix(path) in (".csv", ".tsv", ".txt")]
@@ -76,13 +85,9 @@ def read_three_files(folder: Path, options: Options) -> Source | None:
     wide = [file for file in files if any(re.search(r"\S[\s,;]+\S", line) for line in file.head)]
     if len(wide) != 1:
         return None
-    columns = {
-        file.path.name: [cell for _, line in file.lines() if (cell := line.strip(' \t",;'))]
-        for file in files
-        if file is not wide[0]
-    }
+    columns = {file.path.name: _column(file) for file in files if file is not wide[0]}
     # There are more bags than classes; if not, the names must tell.
-    bag, label = sorted(columns, key=lambda name: (-len(set(columns[name])), "label" in name.lower()))
+    bag, label = sorted(columns, key=lambda name: (-len(columns[name].unique()), "label" in name.lower()))
     dialect = sniff(wide[0], options)
     values = _numbers(wide[0], dialect, wide[0].stretches(STRETCH_BYTES, skip=dialect.skip))
     transposed = values.shape[1] == len(columns[bag])

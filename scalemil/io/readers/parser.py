@@ -93,7 +93,7 @@ def in_parallel(
                 yield pending.popleft().result()
             if long:
                 # A few copies of the text, and two of its numbers.
-                budget.require(5 * len(stretch.data) + 16 * stretch.data.count(b","), job)
+                budget.require(3 * len(stretch.data) + 16 * stretch.data.count(b","), job)
             pending.append(pool.submit(function, stretch))
             advance(len(stretch.data))
         while pending:

@@ -150,9 +150,9 @@ class TextFile:
             )
         return rest
 
-    def lines(self, skip: int = 0) -> Iterator[tuple[int, str]]:
+    def lines(self, skip: int = 0, size: int = HEAD_BYTES) -> Iterator[tuple[int, str]]:
         """Each line, without its end, and its number."""
-        for stretch in self.stretches(skip=skip):
+        for stretch in self.stretches(size, skip=skip):
             yield from enumerate(self.decode(stretch).split("\n")[:-1], stretch.first)
 
     @cached_property
