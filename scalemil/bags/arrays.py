@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable
 from functools import partial
-from operator import attrgetter
+from operator import attrgetter, countOf
 from typing import Any
 
 import numpy as np
@@ -51,31 +51,36 @@ def as_bag(bag: Any, name: str, n_features: int | None = None) -> Any:
 def _join(arrays: list[Any], dtype: np.dtype) -> np.ndarray:
     if len(arrays) == 1 and isinstance(arrays[0], np.ndarray):
         return np.ascontiguousarray(arrays[0], dtype)
-    return np.concatenate(arrays, dtype=dtype)
+    return np.ascontiguousarray(np.concatenate(arrays, dtype=dtype))
 
 
 def _join_bytes(arrays: list[Any], dtype: np.dtype) -> np.ndarray:
     """NumPy drops and retakes the GIL for each array that it joins, which stalls threads on small ones."""
-    return np.frombuffer(b"".join(arrays), dtype).reshape(-1, arrays[0].shape[1])
+    try:
+        return np.frombuffer(b"".join(arrays), dtype).reshape(-1, arrays[0].shape[1])
+    except TypeError:
+        # Some array is not in C order.
+        return _join(arrays, dtype)
 
 
 def _join_sparse(arrays: list[Any], dtype: np.dtype) -> np.ndarray:
     return _join([bag.toarray() if _is_sparse(bag) else bag for bag in arrays], dtype)
 
 
-def _uniform(arrays: list[Any]) -> bool:
-    """The usual case, of plain arrays with one width, type and layout, told with no Python run per bag."""
-    if set(map(type, arrays)) != {np.ndarray} or arrays[0].ndim != 2:
-        return False
+def _sizes_if_uniform(arrays: list[Any]) -> np.ndarray | None:
+    """The usual case, of plain arrays with one width and type, told with no Python run per bag."""
     first = arrays[0]
-    return (
-        first.dtype.kind in _NUMBER_KINDS
-        and first.dtype.isnative
-        and first.shape[1] > 0
-        and set(map(attrgetter("dtype"), arrays)) == {first.dtype}
-        and {shape[1:] for shape in set(map(attrgetter("shape"), arrays))} == {first.shape[1:]}
-        and all(map(attrgetter("flags.c_contiguous"), arrays))
+    if type(first) is not np.ndarray or first.ndim != 2 or not first.shape[1]:
+        return None
+    if first.dtype.kind not in _NUMBER_KINDS or not first.dtype.isnative:
+        return None
+    for fact in (type, attrgetter("ndim"), attrgetter("dtype")):
+        if countOf(map(fact, arrays), fact(first)) < len(arrays):
+            return None
+    sizes, counts = (
+        np.fromiter(map(fact, arrays), np.int64, len(arrays)) for fact in (len, attrgetter("size"))
     )
+    return sizes if np.array_equal(sizes * first.shape[1], counts) and sizes.all() else None
 
 
 class ListSource(Source):
@@ -88,9 +93,8 @@ class ListSource(Source):
         if not arrays:
             raise InputError("There are no bags. Pass a list with one (instances, features) array a bag.")
         self._join = _join
-        if _uniform(arrays):
-            self.sizes = np.fromiter(map(len, arrays), np.int64, len(arrays))
-            filled = arrays[:1]
+        if (sizes := _sizes_if_uniform(arrays)) is not None:
+            self.sizes, filled = sizes, arrays[:1]
             if self.sizes.mean() * arrays[0].shape[1] < _SMALL_BAG_VALUES:
                 self._join = _join_bytes
         else:

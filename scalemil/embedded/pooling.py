@@ -8,15 +8,17 @@ import numpy as np
 from scalemil.bags.block import Block
 from scalemil.bags.collection import Bags
 from scalemil.base.parameters import as_list, check_choice, check_flag, seed_from
-from scalemil.base.scaling import Scaler
+from scalemil.base.scaling import Scaler, affordable_sample
 from scalemil.embedded.classifier import EmbeddedClassifier
 from scalemil.embedded.encoder import BagEncoder
 from scalemil.engine.planning import plan_blocks
+from scalemil.engine.sampling import sample_runs
 from scalemil.kernels.segments import POOLINGS, pool
 from scalemil.kernels.tiles import as_instances, standardize
 
 # In units of an instance's variance: pooled values that vary less than this differ only by rounding.
 _CONSTANT = 1e-12
+_SAMPLE, _RUNS = 2048, 8
 
 
 def _pool(block: Block, scaler: Scaler, kinds: np.ndarray, out: np.ndarray) -> np.ndarray:
@@ -37,7 +39,7 @@ class PoolingEncoder(BagEncoder):
     ----------
     pooling : ``"mean"``, ``"max"`` or ``"min"``, or a list of them.
     scale : standardise the statistics across bags and give codes a mean squared length of one, as other
-        encoders' codes have. This takes two passes to fit. Otherwise they are in the input's units.
+        encoders' codes have. This takes a pass to fit. Otherwise they are in the input's units.
     random_state : seed of the sample that centres instances before float32 arithmetic.
 
     Examples
@@ -62,13 +64,20 @@ class PoolingEncoder(BagEncoder):
         width = len(names) * bags.n_features
         self.scaler_, self.code_scaler_ = Scaler.identity(bags.n_features), None
         if self.scale:
-            mean, factor = Scaler.from_bags(bags, seed_from(self.random_state)).affine
+            # This scaler only guards precision, so a few runs of instances will do, and spare a pass.
+            sample = sample_runs(
+                bags,
+                _RUNS,
+                affordable_sample(_SAMPLE, bags.n_features) // _RUNS,
+                seed_from(self.random_state),
+            )
+            mean, factor = Scaler.fit(sample).affine
             # A rare feature may be constant in the sample and still tell bags apart.
             self.scaler_ = Scaler(np.stack([mean, np.where(factor > 0, factor, 1)]))
             blocks = plan_blocks(bags, per_bag=12 * width)
             mean, square = blocks.reduce(_moments, self.scaler_, self.kinds_, title="Scaling") / len(bags)
             variance = square - mean**2
-            varies = variance > _CONSTANT * np.maximum(square, 1)
+            varies = variance > _CONSTANT * np.maximum(square, np.tile(factor > 0, len(names)))
             factor = varies / np.sqrt(np.where(varies, variance * varies.sum(), 1))
             self.code_scaler_ = Scaler(np.stack([mean, factor]))
         self.n_features_out_ = width
@@ -99,7 +108,7 @@ class PoolingEncoder(BagEncoder):
 class PoolingClassifier(EmbeddedClassifier):
     """A linear model on pooled features. Parameters are those of `PoolingEncoder` and `MIFV`.
 
-    Training reads the data three times, and prediction once.
+    Training reads the data twice, and prediction once.
 
     Examples
     --------

@@ -29,6 +29,7 @@ from scalemil.embedded.regions import (
 
 _CELLS = (2, 4, 8, 16, 32, 64)
 _LEAVES = 32
+_FEATURES_A_SPLIT = 256
 _ROWS = 16_384
 _MASKS_AT_ONCE = 16
 _HELD_OUT = 0.2
@@ -49,7 +50,10 @@ def _candidates(sample: Block, rows: np.ndarray, seed: int) -> np.ndarray:
                 unions.append(unions[left] | unions[right])
         masks.append(np.column_stack(unions)[cells])
     owners, weights = sample.owners[rows], sample.columns["weight"] / sample.sizes
-    tree = DecisionTreeRegressor(max_leaf_nodes=_LEAVES, min_samples_leaf=0.005, random_state=seed)
+    tried = min(values.shape[1], _FEATURES_A_SPLIT)
+    tree = DecisionTreeRegressor(
+        max_leaf_nodes=_LEAVES, min_samples_leaf=0.005, max_features=tried, random_state=seed
+    )
     tree.fit(values[rows], sample.columns["target"][owners], weights[owners])
     joined = np.hstack([*masks, tree.decision_path(values).astype(bool).toarray()])
     return joined[:, joined[rows].any(axis=0)]

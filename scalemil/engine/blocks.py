@@ -23,8 +23,9 @@ R = TypeVar("R")
 Step = tuple[Callable[..., Any], tuple[Any, ...]]
 
 # A task costs fifteen times more on a cluster than on a thread, so there they are fewer and larger.
-_TASKS_A_THREAD, _MOST_BLOCKS_A_TASK = 16, 64
+_TASKS_A_THREAD, _MOST_BLOCKS_A_TASK = 8, 64
 _TASKS_A_CLUSTER_THREAD, _MOST_BLOCKS_A_CLUSTER_TASK = 4, 256
+_MOST_FETCHED = 4
 
 
 def add(a: Any, b: Any) -> Any:
@@ -88,6 +89,8 @@ class Blocks(Generic[T]):
     in_memory: bool
     explain: Callable[[NonFiniteError], Exception] | None = None
     steps: tuple[Step, ...] = ()
+    #: True once the blocks have been fetched from a cluster.
+    fetched: bool = False
 
     @classmethod
     def from_loaders(cls, loaders: list[Callable[[], T]], counts: list[int], **fields: Any) -> "Blocks[T]":
@@ -105,7 +108,7 @@ class Blocks(Generic[T]):
     def client(self) -> Any:
         """The cluster for these blocks. A lone block that is already in this process stays here."""
         lone = self.in_memory and len(self.counts) == 1 and isinstance(self.groups[0], list)
-        return None if lone else executor.active_client()
+        return None if lone or self.fetched else executor.active_client()
 
     def map(self, function: Callable[..., R], *args: Any) -> "Blocks[R]":
         """Lazily apply ``function(block, *args)``."""
@@ -167,7 +170,7 @@ class Blocks(Generic[T]):
                 [each[at : at + at_once] for each in nested for at in range(0, len(each), at_once)]
                 for nested in (groups, counts)
             )
-        wave = 4 * (sum(client.nthreads().values()) or 1 if client else settings.workers())
+        wave = 4 * max(sum(client.nthreads().values()) if client else settings.workers(), 1)
         while wave > 1 and not budget.fits(2 * wave * self.block_bytes):
             wave //= 2
         with progress_bar(title, self.n_bags) as advance:
@@ -183,10 +186,20 @@ class Blocks(Generic[T]):
         """
         n_bags, client = self.n_bags, self.client
         tally.note("kept", nbytes)
+        n_blocks = sum(map(len, self.counts))
+        if (
+            client
+            and n_blocks <= _MOST_FETCHED
+            and nbytes <= 2 * settings.block_bytes()
+            and budget.fits(2 * nbytes + reserve)
+        ):
+            # A pass over so little is over before a message has reached a worker.
+            groups = self._run(partial(_hold, self.steps, 0), "Reading")
+            return replace(self, groups=groups, steps=(), fetched=True)
         if client:
             held = np.cumsum([sum(counts) for counts in self.counts]) * (nbytes / n_bags)
             n_held = int(np.searchsorted(held, caching.cluster_room(client), side="right"))
-            hold = partial(_hold, self.steps, nbytes // sum(map(len, self.counts)))
+            hold = partial(_hold, self.steps, nbytes // n_blocks)
             # The others' loaders stay on the cluster too, so that a pass sends nothing for each bag.
             groups = executor.submit(client, hold, self.groups[:n_held])
             groups += executor.submit(client, partial(_defer, self.steps), self.groups[n_held:])

@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext
 from functools import cache, partial
@@ -143,34 +143,41 @@ def run(
     """
     client = None if local else active_client()
     threads = 1 if client else budget.threads_for(task_bytes, title or "One block")
-    counts = counts or [1] * len(items)
     if not len(items):
         return []
+    results: Iterable[Any]
     if not client and (len(items) == 1 or inside_task()):
         results = map(partial(_run_task, function), items)
-        return [fold(combine, results)] if combine else list(results)
+    else:
+        graph, keys = _graph(function, items, remote=bool(client))
+        count_of = dict(zip(keys, counts or [1] * len(items), strict=True))
+        with progress_bar(title, sum(count_of.values()), unit) as advance:
+            wanted = add_folds(graph, count_of, combine, remote=bool(client)) if combine else keys
+            if client:
+                with losses_explained():
+                    results = _run_on_cluster(client, graph, wanted, count_of, advance)
+            else:
+                results = _run_on_threads(
+                    threads, graph, wanted, {key: count_of[key] for key in keys}, advance
+                )
+    return [fold(combine, results)] if combine else list(results)
 
-    graph, keys = _graph(function, items, remote=bool(client))
-    count_of = dict(zip(keys, counts, strict=True))
 
-    wanted = add_folds(graph, count_of, combine, remote=bool(client)) if combine else keys
-    with progress_bar(title, sum(counts), unit) as advance:
-        if client:
-            with losses_explained():
-                return _run_on_cluster(client, graph, wanted, count_of, advance)
-
-        def after_task(key: Any, *_: Any) -> None:
-            if key[0] == keys[0][0]:
-                advance(count_of[key])
-
-        local_pass, hooks = _LocalPass(threads), [(None, None, None, after_task, None)]
-        # With a spare task queued for each thread, none waits for the scheduler to wake.
-        get = partial(dask.local.get_async, local_pass.submit, 2 * threads, callbacks=hooks)
-        with serial_blas():
-            try:
-                return list(get(graph, wanted))
-            finally:
-                local_pass.stop()
+def _run_on_threads(
+    threads: int,
+    graph: dict[Any, Any],
+    wanted: list[Any],
+    count_of: dict[Any, int],
+    advance: Callable[[int], Any],
+) -> Iterable[Any]:
+    local_pass = _LocalPass(threads)
+    hooks = [(None, None, None, lambda key, *_: advance(count_of.get(key, 0)), None)]
+    with serial_blas():
+        try:
+            # With a spare task queued for each thread, none waits for the scheduler to wake.
+            return dask.local.get_async(local_pass.submit, 2 * threads, graph, wanted, callbacks=hooks)
+        finally:
+            local_pass.stop()
 
 
 @contextmanager

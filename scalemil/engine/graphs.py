@@ -74,10 +74,13 @@ def map_graph(
 def add_folds(
     graph: dict[Any, Any], count_of: dict[Any, int], combine: Callable[[Any, Any], Any], remote: bool
 ) -> list[Any]:
-    """Add tasks, and their counts, that fold the results of the tasks in `count_of`. Returns the last key."""
+    """Add tasks, and their counts, that fold the results of the tasks in `count_of`.
+
+    Returns the few keys that are left for the caller to fold, which saves their results one journey.
+    """
     level, fan_in = list(count_of), _CLUSTER_FAN_IN if remote else _FAN_IN
     name = f"combine-{level[0][0]}"
-    while len(level) > 1:
+    while len(level) > fan_in:
         groups, level = [level[at : at + fan_in] for at in range(0, len(level), fan_in)], []
         for parts in groups:
             level.append(key := (name, len(graph)))

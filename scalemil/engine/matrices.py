@@ -17,28 +17,33 @@ from scalemil.engine.planning import plan_blocks
 from scalemil.errors import InputError
 from scalemil.kernels.tiles import all_finite
 
-_BLOCKS_A_CHUNK = 8
+_MOST_BLOCKS_A_CHUNK = 8
 
 
 def is_dask_array(matrix: Any) -> bool:
     return hasattr(matrix, "__dask_graph__") and hasattr(matrix, "chunks")
 
 
-def _stack(function: Callable[[Any], np.ndarray], loaders: list[Any]) -> np.ndarray:
-    return np.concatenate([load_through([(function, ())], loader) for loader in loaders])
+def _stack(function: Callable[..., Any], width: int, loaders: list[Any]) -> np.ndarray:
+    edges = offsets_of(np.array([len(loader.sizes) for loader in loaders]))
+    out = np.empty((edges[-1], width), np.float32)
+    for loader, rows in zip(loaders, np.split(out, edges[1:-1]), strict=True):
+        load_through([(function, (rows,))], loader)
+    return out
 
 
-def lazy_matrix(bags: Bags, function: Callable[[Any], np.ndarray], width: int, per_instance: int = 0) -> Any:
-    """A float32 Dask array with the row that ``function(block)`` gives for each bag."""
+def lazy_matrix(bags: Bags, function: Callable[..., Any], width: int, per_instance: int = 0) -> Any:
+    """A float32 Dask array with the row that ``function(block, out)`` writes for each bag."""
     import dask.array
 
     blocks = plan_blocks(bags, per_bag=4 * width, per_instance=per_instance)
     loaders, counts = list(chain(*blocks.groups)), list(chain(*blocks.counts))
     name = f"codes-{uuid.uuid4().hex}"
+    step = int(np.clip(2 * settings.block_bytes() // (4 * width * max(counts)), 1, _MOST_BLOCKS_A_CHUNK))
     graph, heights = {}, []
-    for number, at in enumerate(range(0, len(loaders), _BLOCKS_A_CHUNK)):
-        key, some = (name, number, 0), slice(at, at + _BLOCKS_A_CHUNK)
-        graph[key] = Task(key, partial(_stack, function), DataNode(None, loaders[some]))
+    for number, at in enumerate(range(0, len(loaders), step)):
+        key, some = (name, number, 0), slice(at, at + step)
+        graph[key] = Task(key, partial(_stack, function, width), DataNode(None, loaders[some]))
         heights.append(sum(counts[some]))
     matrix = dask.array.Array(graph, name, (tuple(heights), (width,)), meta=np.empty((0, 0), np.float32))
     if (np.diff(bags.index) >= 0).all():

@@ -48,3 +48,9 @@ def sample_instances(bags: Bags, size: int, seed: Any) -> np.ndarray:
     if size >= total:
         return take_instances(bags, np.arange(total))
     return take_instances(bags, np.sort(np.random.default_rng(seed).choice(total, size, replace=False)))
+
+
+def sample_runs(bags: Bags, n_runs: int, length: int, seed: Any) -> np.ndarray:
+    """Runs of consecutive instances from random places. Unlike a uniform sample, they take few reads."""
+    starts = np.random.default_rng(seed).integers(bags.n_instances, size=n_runs)
+    return take_instances(bags, np.unique((starts[:, None] + np.arange(length)) % bags.n_instances))

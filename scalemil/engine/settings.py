@@ -36,6 +36,8 @@ def config(
     """
     if workers is not None and (not isinstance(workers, Integral) or workers < 1):
         raise InputError(f"workers must be a whole number of at least 1, not {workers!r}.")
+    if isinstance(memory, str) and memory.replace(".", "", 1).isdigit() and float(memory) < 1e6:
+        raise InputError(f"memory is {memory!r}, which would be bytes. Add a unit, as in '{memory}GB'.")
     chosen = {
         "workers": workers,
         "memory": _bytes("memory", memory),

@@ -7,7 +7,6 @@ from operator import attrgetter
 from typing import Any
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from scalemil.bags.block import Rows
 from scalemil.base.parameters import check_choice, check_positive
@@ -22,12 +21,12 @@ from scalemil.linear.curvature import work
 from scalemil.linear.losses import LOSSES
 from scalemil.linear.passes import Problem
 from scalemil.linear.solver import Solution, sample_size, solve, working_bytes
+from scalemil.linear.span import Span
 
 # Outputs get a Hessian each while all of these together take no more multiplications than this.
 _SEPARATE_WORK = 1e10
 # Neither follows the memory budget, which must not change the model.
 _MOST_SINGLES, _MOST_SPANNING = 2**23, 1024
-_JITTER = 1e-14
 
 
 @dataclass(frozen=True)
@@ -56,53 +55,47 @@ def fit_linear(
 ) -> list[LinearModel]:
     """A model on each range of columns in `members`. `rows` carry ``supervision.columns``.
 
-    `bounded` promises float32 values within ±1, which allows two short cuts: many rows are kept as float16,
-    and a few wide ones are solved in the space that they span.
+    By default `tol` is 1e-4, and tighter where passes cost next to nothing.
+    `bounded` promises float32 values within ±1, so that a large matrix can be kept as float16.
     """
     check_linear(loss, C, tol)
     n_rows, width, n_outputs = rows.n_bags, members[-1].stop, supervision.task.n_outputs
-    halve = bounded and n_rows * width > _MOST_SINGLES
-    if bounded and not halve and len(members) == 1 and n_rows <= min(width // 2, _MOST_SPANNING):
-        return [_fit_in_span(rows, supervision, loss, C, tol)]
     regression = supervision.task.kind == "regression"
     loss = "ridge" if regression else loss
-    hessians = sum(work(sample_size(n_rows, len(member)), len(member)) for member in members)
-    separate = (
-        hessians * n_outputs <= _SEPARATE_WORK and sample_size(n_rows, len(members[0]), n_outputs) == n_rows
-    )
-    groups = [range(at, at + 1) for at in range(n_outputs)] if separate else [range(n_outputs)]
+    tol = tol or (1e-4 if n_rows * width > 2e6 else 1e-9 if n_outputs == 1 else 1e-7)
+    groups = _groups_sharing_a_hessian(n_rows, members, n_outputs)
+
+    small, span = n_rows * width <= _MOST_SINGLES, None
+    if small and len(members) == 1 and n_rows <= min(width // 2, _MOST_SPANNING):
+        budget.require(12 * n_rows * width, "The linear solver", "use a smaller encoding")
+        heaviest = 1 if supervision.weights is None else supervision.weights.max()
+        span = Span.of(rows.gather(attrgetter("values")), C * heaviest)
+    if span:
+        rows, members, width = plan_rows(span.coordinates, supervision.columns), [range(n_rows)], n_rows
+    rows, itemsize = (rows.map(_halved), 2) if bounded and not small else (rows, 4)
+
     problems = [Problem(loss, C, member, outputs) for member, outputs in product(members, groups)]
-    rows, itemsize = (rows.map(_halved), 2) if halve else (rows, 4)
     needed = working_bytes(n_rows, problems, itemsize)
     budget.require(needed, "The linear solver", "use a smaller encoding")
     rows = rows.persist(itemsize * n_rows * width, reserve=needed)
-    solutions = solve(rows, problems, supervision.task.outputs, supervision.total_weight, tol=tol)
+    solutions = solve(rows, problems, supervision.task.outputs, supervision.total_weight, tol)
+    if span:
+        solutions = [replace(solution, point=span.restore(solution.point)) for solution in solutions]
     calibrate = loss != "logistic" and not regression
     return [
         _assemble(solutions[at : at + len(groups)], calibrate) for at in range(0, len(solutions), len(groups))
     ]
 
 
+def _groups_sharing_a_hessian(n_rows: int, members: Sequence[range], n_outputs: int) -> list[range]:
+    hessians = sum(work(sample_size(n_rows, len(member)), len(member)) for member in members)
+    if hessians * n_outputs <= _SEPARATE_WORK and sample_size(n_rows, len(members[0]), n_outputs) == n_rows:
+        return [range(at, at + 1) for at in range(n_outputs)]
+    return [range(n_outputs)]
+
+
 def _halved(rows: Rows) -> Rows:
     return replace(rows, values=halved(rows.values))
-
-
-def _fit_in_span(
-    rows: Blocks[Rows], supervision: Supervision, loss: str, C: float, tol: float | None
-) -> LinearModel:
-    """The optimum is a combination of the rows, so a Cholesky factor of their products can stand in."""
-    values = rows.gather(attrgetter("values"))
-    budget.require(8 * values.size, "The linear solver", "use a smaller encoding")
-    mean = values.mean(axis=0, dtype=np.float64)
-    centred = values - mean
-    products = centred @ centred.T
-    products.flat[:: len(values) + 1] += _JITTER * (products.trace() or 1)
-    factor = np.linalg.cholesky(products)
-    (model,) = fit_linear(
-        plan_rows(factor, supervision.columns), [range(len(factor))], supervision, loss, C, tol
-    )
-    coef = solve_triangular(factor, model.coef.T, lower=True, trans="T").T @ centred
-    return replace(model, coef=coef, intercept=model.intercept - coef @ mean)
 
 
 def check_linear(loss: str, C: Any, tol: float | None = None) -> None:

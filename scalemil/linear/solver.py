@@ -73,21 +73,16 @@ def solve(
     problems: Sequence[Problem],
     expand: Callable[[np.ndarray], np.ndarray],
     total_weight: float,
-    *,
-    tol: float | None = None,
+    tol: float,
 ) -> list[Solution]:
     """Solve each problem until the objective is within about `tol`, relatively, of its optimum.
 
     `rows` carry the columns ``target``, which `expand` turns into a matrix, and optionally ``weight``.
-    By default `tol` is 1e-4, and tighter where passes cost next to nothing.
     """
-    n_rows = rows.n_bags
     runs = []
     for problem in problems:
-        width = len(problem.features)
-        size = sample_size(n_rows, width, len(problems))
-        tolerance = tol or (1e-4 if n_rows * width > 2e6 else 1e-9 if len(problem.outputs) == 1 else 1e-7)
-        runs.append(_minimise(problem, n_rows, size, total_weight, tolerance))
+        size = sample_size(rows.n_bags, len(problem.features), len(problems))
+        runs.append(_minimise(problem, rows.n_bags, size, total_weight, tol))
     return in_shared_passes(rows, runs, answer_queries, expand)[0]
 
 

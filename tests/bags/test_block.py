@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import scalemil as sm
 from scalemil.bags.block import offsets_of, order_in_bags, places_in_bags
 
 
@@ -17,3 +18,10 @@ def test_order_in_bags_is_a_stable_sort_by_bag_and_key(dtype):
 
 def test_places_in_bags_count_from_each_start():
     assert places_in_bags(np.array([2, 1, 3])).tolist() == [0, 1, 0, 0, 1, 2]
+
+
+@pytest.mark.parametrize("layout", [np.asfortranarray, lambda bag: np.repeat(bag, 2, axis=1)[:, ::2]])
+def test_a_block_joins_arrays_of_any_layout(layout):
+    bags = list(np.random.default_rng(0).normal(size=(5, 4, 3)))
+    joined = sm.Bags.from_arrays([*bags[:2], *map(layout, bags[2:])]).loader(np.arange(5))().values
+    np.testing.assert_array_equal(joined, np.concatenate(bags))

@@ -100,6 +100,14 @@ def test_a_very_large_bag_loses_no_precision():
     assert_allclose(encoder.transform([bag])[0], naive_fisher(bag, encoder), atol=1e-4)
 
 
+def test_pooling_keeps_a_rare_feature_in_small_units_and_drops_a_constant_one():
+    bags = np.random.default_rng(0).normal(size=(20_000, 5, 3))
+    bags[:, :, 1:] = [0, 0.1]
+    bags[7, 0, 1] = 1e-8
+    codes = sm.PoolingEncoder().fit_transform(list(bags))
+    assert_allclose(codes.var(axis=0, dtype=float), [0.5, 0.5, 0], atol=1e-4)
+
+
 def test_the_mean_of_a_very_large_bag_loses_no_precision():
     bag = np.random.default_rng(0).normal(1000, 1, (600_000, 3)).astype(np.float32)
     assert_allclose(sm.PoolingEncoder(scale=False).fit_transform([bag])[0], bag.mean(0, dtype=float), 2e-7)

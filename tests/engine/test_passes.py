@@ -102,3 +102,17 @@ def test_a_journal_that_others_could_write_is_not_read(job, tmp_path):
     job([1])
     (tmp_path / "journal").chmod(0o777)
     assert job([1]) == [1]
+
+
+def test_a_small_bare_number_is_not_taken_for_bytes():
+    with pytest.raises(sm.InputError, match="2GB"):
+        sm.config(memory="2")
+
+
+def test_small_persisted_blocks_leave_the_cluster_and_sum_alike(client):
+    bags = sm.make_bags(300, 5, 4).load()
+    with sm.config(block_size=15_000):
+        blocks = plan_blocks(bags)
+        small, large = blocks.persist(bags.nbytes), blocks.persist(10 * bags.nbytes)
+        assert small.client is None and large.client is client and len(small.groups) > 1
+        assert small.reduce(total).tobytes() == large.reduce(total).tobytes()

@@ -1,3 +1,5 @@
+from functools import partial
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -98,21 +100,28 @@ def test_the_fused_pass_equals_two_products(n, width, loss, halve):
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
-@pytest.mark.parametrize(("shape", "singles", "tol"), [((6000, 50), 0, 2e-4), ((60, 500), np.inf, 1e-6)])
-def test_the_short_cuts_for_bounded_rows_keep_the_optimum(shape, singles, tol, n_classes, monkeypatch):
-    monkeypatch.setattr(linear_model, "_MOST_SINGLES", singles)
+@pytest.mark.parametrize(("shape", "tol"), [((6000, 50), 2e-4), ((60, 500), 1e-6)])
+def test_float16_rows_and_their_span_keep_the_optimum(shape, tol, n_classes, monkeypatch):
     X, y = problem(*shape)
     X = np.clip(X, -1, 1).astype(np.float32)
     X[1], y[::5] = X[0], n_classes - 1
     supervision = supervise(y)
     rows, targets = plan_rows(X, supervision.columns), supervision.task.outputs(supervision.targets)
-    plain, short = (
-        linear_model.fit_linear(rows, [range(shape[1])], supervision, "squared_hinge", 3, bounded=bounded)[0]
-        for bounded in (False, True)
-    )
+    fit = partial(linear_model.fit_linear, rows, [range(shape[1])], supervision, "squared_hinge", 3)
+    monkeypatch.setattr(linear_model, "_MOST_SINGLES", 100_000)
+    (short,) = fit(bounded=True)
+    monkeypatch.setattr(linear_model, "_MOST_SPANNING", 0)
+    (plain,) = fit()
     reached = (short.coef**2).sum(1) / 2 + 3 * NAIVE["squared_hinge"](targets * short.scores(X)).sum(0)
+    assert not np.array_equal(short.coef, plain.coef)
     assert_allclose(reached, plain.objective, rtol=tol)
     assert short.slope == pytest.approx(plain.slope, rel=0.01)
+
+
+def test_one_huge_feature_among_many_does_not_blur_the_others():
+    X, y = problem(40, 200)
+    X[:, 0] *= 1e6
+    assert gap(sm.LinearClassifier().fit(X, y), X, y) < 1e-4
 
 
 def test_a_sample_thinner_than_the_features_still_converges(monkeypatch):
