@@ -1,6 +1,7 @@
 """Time every model, encoder, reader, writer, image generator and command. See docs/speed.md."""
 
 import argparse
+import signal
 import sys
 import tempfile
 import time
@@ -39,6 +40,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _run(args: argparse.Namespace, plan: list, earlier: list[rows.Row]) -> list[rows.Row]:
     """Saves after each subject, so that an interrupted run keeps what it has."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     measured, start = [], time.perf_counter()
     with (
         tempfile.TemporaryDirectory(prefix="scalemil-survey-", dir=args.scratch) as scratch,

@@ -1,5 +1,6 @@
 """The bags of a shape in each format that scalemil reads. Each function writes `path`."""
 
+import gzip
 from pathlib import Path
 
 import h5py
@@ -48,13 +49,10 @@ def table(data: Data) -> pa.Table:
 
 
 def csv(data: Data, path: Path) -> None:
-    with pa.output_stream(path) as file:
-        pyarrow.csv.write_csv(table(data), file)
+    pyarrow.csv.write_csv(table(data), path)
 
 
 def csv_gz(data: Data, path: Path) -> None:
-    import gzip
-
     with gzip.open(path, "wb", compresslevel=1) as file:
         pyarrow.csv.write_csv(table(data), file)
 

@@ -9,7 +9,6 @@ import sys
 import tempfile
 import time
 import traceback
-import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -29,7 +28,7 @@ from benchmarks import harness
 WORKER_BUDGET = 1_500_000_000
 # A quick job is repeated, and its best time taken.
 _MOST_RUNS, _ENOUGH_SECONDS = 3, 0.15
-_MOST_COLD_RUNS = 3
+_MOST_COLD_RUNS, _COLD_SHARE, _FEW_MODULES = 3, 0.05, 30
 
 
 @dataclass(frozen=True)
@@ -65,54 +64,73 @@ class _Stopped(BaseException):
     pass
 
 
-class _Compilations(event.Listener):
-    count = 0
+class _Compiler(event.Listener):
+    """Clocks the time in which numba compiles or loads kernels."""
+
+    depth, spent = 0, 0.0
 
     def on_start(self, _: Any) -> None:
-        self.count += 1
+        self.spent -= 0 if self.depth else time.perf_counter()
+        self.depth += 1
 
-    on_end = on_start
+    def on_end(self, _: Any) -> None:
+        self.depth -= 1
+        self.spent += 0 if self.depth else time.perf_counter()
+
+    def seconds(self) -> float:
+        return self.spent + (time.perf_counter() if self.depth else 0)
 
 
 @cache
-def _compilations() -> _Compilations:
-    event.register("numba:compiler_lock", listener := _Compilations())
+def _compiler() -> _Compiler:
+    event.register("numba:compiler_lock", listener := _Compiler())
     return listener
 
 
-def _loaded() -> int:
-    """Grows whenever this process imports a module, or compiles or loads a kernel."""
-    return len(sys.modules) + _compilations().count
+def _loaded() -> tuple[int, float]:
+    return len(sys.modules), _compiler().seconds()
 
 
-def _probe() -> tuple[int, float, int]:
-    """What is loaded, CPU seconds so far, and the peak memory since the last call."""
+def _probe() -> tuple[int, float, float, int]:
+    """So far: modules, seconds in the compiler and CPU seconds. Then the peak memory since the last call."""
     peak = harness.peak_bytes()
     Path("/proc/self/clear_refs").write_text("5")
-    return _loaded(), time.process_time() + sum(os.times()[2:4]), peak
+    return *_loaded(), time.process_time() + sum(os.times()[2:4]), peak
+
+
+def _cold(seconds: float, imported: float, compiling: float) -> bool:
+    """Whether loading code may have taken a part of `seconds` that matters."""
+    return compiling > _COLD_SHARE * seconds or imported > (0 if seconds < 1 else _FEW_MODULES)
 
 
 def _capped(job: Callable[[], Any], cap: float, notify: Callable[[], None]) -> tuple[float, Any]:
-    """Seconds and result. A job that is still loading code gets its time anew."""
+    """Seconds and result. A job that has been loading code gets its time anew."""
 
-    def ring(*_: Any) -> None:
-        nonlocal loaded
-        if loaded == (loaded := _loaded()):
+    def ring(_: int, frame: Any) -> None:
+        nonlocal loaded, stopped
+        before, loaded = loaded, _loaded()
+        importing = any("<frozen importlib" in at.f_code.co_filename for at, _ in traceback.walk_stack(frame))
+        if stopped := not importing and not _cold(cap, *np.subtract(loaded, before)):
             raise _Stopped
         notify()
 
-    loaded = _loaded()
+    loaded, stopped = _loaded(), False
     notify()
     signal.signal(signal.SIGALRM, ring)
     signal.setitimer(signal.ITIMER_REAL, cap, cap)
     try:
         return harness.timed(job)
+    except Exception:
+        # numba, for one, turns the alarm into an error of its own.
+        if stopped:
+            raise _Stopped from None
+        raise
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def _measure(request: Request, case: Any, job: Any, notify: Callable[[], None]) -> tuple[Outcome, Any]:
-    """Runs that load code are discarded."""
+    """A run is discarded if loading code took a part of it that matters."""
     client = case.cleanup.enter_context(Client(request.scheduler)) if request.scheduler else None
 
     def probes() -> np.ndarray:
@@ -129,14 +147,21 @@ def _measure(request: Request, case: Any, job: Any, notify: Callable[[], None]) 
             ctypes.CDLL(None).malloc_trim(0)
             budget = psutil.Process().memory_info().rss + request.headroom
         result, before = None, probes()
-        with sm.config(memory=budget, progress=False):
-            seconds, result = _capped(job, request.cap, notify)
+        try:
+            with sm.config(memory=budget, progress=False):
+                seconds, result = _capped(job, request.cap, notify)
+        except _Stopped:
+            # A new cluster's workers may have spent the time on imports.
+            if client and not n_cold and (probes() - before)[1:, 0].sum() > _FEW_MODULES:
+                n_cold += 1
+                continue
+            raise
         after = probes()
-        loaded, cpu_seconds, _ = (after - before).sum(axis=0)
-        if loaded and n_cold < _MOST_COLD_RUNS:
+        imported, compiling, cpu_seconds, _ = (after - before).sum(axis=0)
+        if _cold(seconds, imported, compiling) and n_cold < _MOST_COLD_RUNS:
             n_cold += 1
             continue
-        held = [(after[0, 2], budget), *((peak, WORKER_BUDGET) for peak in after[1:, 2])]
+        held = [(after[0, -1], budget), *((peak, WORKER_BUDGET) for peak in after[1:, -1])]
         peak, allowed = case.memory or max(held, key=lambda pair: pair[0] / pair[1])
         runs.append(Outcome("ok", seconds, cpu_seconds, int(peak), allowed))
     fullest = max(runs, key=lambda run: run.peak / run.budget)
@@ -150,7 +175,7 @@ def _data(shape: str, n_bags: int, scratch: Path) -> Any:
     return Data(SHAPES[shape], n_bags, scratch / f"{shape}-{n_bags}")
 
 
-def _answer(request: Request, notify: Callable[[], None]) -> Outcome:
+def _attempt(request: Request, notify: Callable[[], None]) -> Outcome:
     # Imported here, because the cluster's workers load this module for `_probe`.
     from benchmarks.survey.catalog import SUBJECTS
     from benchmarks.survey.subject import Case
@@ -159,7 +184,6 @@ def _answer(request: Request, notify: Callable[[], None]) -> Outcome:
     with ExitStack() as cleanup:
         folder = Path(tempfile.mkdtemp(dir=request.scratch))
         cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
-        cleanup.callback(harness.end_children, os.getpid())
         case = Case(data, request.interface, data.shape.k or subject.k, folder, cleanup, request.scheduler)
         job = (subject.peers[request.peer] if request.peer else subject.prepare)(case)
         work = subject.work.count(case)
@@ -168,21 +192,26 @@ def _answer(request: Request, notify: Callable[[], None]) -> Outcome:
     return replace(outcome, accuracy=accuracy, work=work)
 
 
+def answer(request: Request, notify: Callable[[], None]) -> Outcome:
+    """`notify` is called whenever the clock starts."""
+    try:
+        return _attempt(request, notify)
+    except _Stopped:
+        return Outcome("timed out", request.cap)
+    except (sm.BudgetError, sm.InputError) as error:
+        return Outcome("refused", note=f"{type(error).__name__}: {error}")
+    except (Exception, SystemExit) as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        note = f"{type(error).__name__} at {Path(place.filename).name}:{place.lineno}: {error}"
+        return Outcome("crashed", note=note)
+
+
 def serve(connection: Connection, scratch: Path) -> None:
-    """Answers each `Request` with None whenever the clock starts, and then with an `Outcome`."""
-    warnings.simplefilter("ignore")
+    """For each `Request`, sends None whenever the clock starts, and then an `Outcome`."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.chdir(scratch)
     tempfile.tempdir = str(scratch)
     while True:
-        request = connection.recv()
-        try:
-            outcome = _answer(request, lambda: connection.send(None))
-        except _Stopped:
-            outcome = Outcome("timed out", request.cap)
-        except (sm.BudgetError, sm.InputError) as error:
-            outcome = Outcome("refused", note=f"{type(error).__name__}: {error}")
-        except (Exception, SystemExit) as error:
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            note = f"{type(error).__name__} at {Path(place.filename).name}:{place.lineno}: {error}"
-            outcome = Outcome("crashed", note=note)
+        outcome = answer(connection.recv(), lambda: connection.send(None))
+        harness.end_children(os.getpid())
         connection.send(outcome)

@@ -2,6 +2,7 @@
 
 import logging
 import multiprocessing
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -17,10 +18,14 @@ from benchmarks.survey.rows import Row
 from benchmarks.survey.subject import Subject
 
 # A peer has clearly lost once it has taken this many times our slowest interface, and this long.
-PATIENCE, LEAST_PEER_SECONDS = 2.5, 0.5
+_PATIENCE, _LEAST_PEER_SECONDS = 2.5, 0.5
+# Longer at the size that is plotted, so that more of its ratios are figures and not bounds.
+_LEAST_PEER_SECONDS_AT_10X = 2.5
+# A later peer is stopped at the best time so far, but a brief one gets the time for its repeats.
+_BRIEF_SECONDS = 0.05
 _SETUP_SECONDS = 120
 # A job that the alarm cannot stop, in a library's own loop, is ended with its process this much later.
-_GRACE_SECONDS = 3
+_GRACE_SECONDS = 2
 
 
 class Worker:
@@ -64,6 +69,7 @@ class Worker:
 class Survey(ExitStack):
     def __init__(self, scratch: Path, scale: float, cap: float, headroom: int) -> None:
         super().__init__()
+        os.environ.setdefault("PYTHONWARNINGS", "ignore")  # for the workers: peers warn of every early stop
         self.scratch, self.scale, self.cap, self.headroom = scratch, scale, cap, headroom
         self.machine, self.ours, self.theirs = Machine.measure(), Worker(scratch), Worker(scratch)
         self.callback(self.ours.close)
@@ -85,8 +91,11 @@ class Survey(ExitStack):
     def _own(self, request: Request, interface: str) -> Outcome:
         scheduler = self._client.scheduler.address if interface == "cluster" else None
         outcome = self.ours.ask(replace(request, interface=interface, scheduler=scheduler))
-        if scheduler and outcome.status in ("timed out", "crashed"):
-            self._client.restart()
+        if outcome.status in ("timed out", "crashed"):
+            # Its tasks may still be running, and would slow the next row.
+            self.ours.close()
+            if scheduler:
+                self._client.restart()
         return outcome
 
     def _fastest_peer(
@@ -95,7 +104,8 @@ class Survey(ExitStack):
         """Its name and outcome, and why any other could not run."""
         name, best, failures = None, None, []
         for peer in subject.peers:
-            outcome = self.theirs.ask(replace(request, peer=peer, cap=best.seconds if best else request.cap))
+            cap = max(best.seconds, _BRIEF_SECONDS) if best else request.cap
+            outcome = self.theirs.ask(replace(request, peer=peer, cap=cap))
             if outcome.seconds is None:
                 failures.append(f"{peer} failed: {outcome.note}")
             elif best is None or outcome.seconds < best.seconds:
@@ -107,7 +117,8 @@ class Survey(ExitStack):
         request = Request(subject.name, shape, n_bags, "list", self.cap, self.headroom, self.scratch)
         outcomes = {interface: self._own(request, interface) for interface in interfaces}
         warm = [each.seconds for name, each in outcomes.items() if each.status == "ok" and name != "process"]
-        cap = max(LEAST_PEER_SECONDS, PATIENCE * max(warm, default=0))
+        least = _LEAST_PEER_SECONDS_AT_10X if shape == "10x" else _LEAST_PEER_SECONDS
+        cap = max(least, _PATIENCE * max(warm, default=0))
         name, peer, failures = self._fastest_peer(subject, replace(request, cap=cap))
         for interface, own in outcomes.items():
             row = Row(

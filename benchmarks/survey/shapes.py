@@ -33,12 +33,12 @@ SHAPES = {
     "usual": Shape(300, 3000),
     "10x": Shape(3000, 30_000),
     "narrow": Shape(600, 12_000, features=3),
-    "wide": Shape(50, 200, features=4096),
+    "wide": Shape(40, 200, instances=8, features=4096),
     "singles": Shape(1500, 30_000, instances=1),
     "giant": Shape(120, 120, features=8, giant=True),
     "k1": Shape(300, 3000, k=1),
     "k256": Shape(400, 1500, k=256),
-    "classes": Shape(400, 1500, classes=50),
+    "classes": Shape(400, 1500, instances=8, features=20, classes=50),
     "shuffled": Shape(600, 30_000, shuffled=True),
 }
 SIZES = ("small", "usual", "10x")

@@ -1,7 +1,7 @@
 """Rows as text: the table that is printed, and the short page of results."""
 
 from collections import Counter
-from statistics import median
+from statistics import median, mode
 
 from benchmarks.survey.rows import LIMIT_AIM, PEER_AIM, Row, worst_first
 
@@ -99,7 +99,7 @@ def page(rows: list[Row]) -> str:
     parts = [
         "# Survey results",
         "`python -m benchmarks.survey --out docs` writes this page. [speed.md](speed.md) explains it, and "
-        f"[speed.csv](speed.csv) has every row. Machine: {'; '.join(sorted({row.machine for row in rows}))}.",
+        f"[speed.csv](speed.csv) has every row. The machine: {mode(row.machine for row in rows)}.",
         counts(rows),
         "![Speed against the fastest peer](speed-peers.svg)",
         "A peer that was stopped counts in a median at the time when it was stopped.",
