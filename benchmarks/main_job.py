@@ -2,7 +2,9 @@
 
 import warnings
 from argparse import Namespace
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import zarr
@@ -15,6 +17,7 @@ from threadpoolctl import threadpool_limits
 import scalemil as sm
 from benchmarks import vlfeat
 from benchmarks.harness import (
+    CORES,
     WORKLOADS,
     Targets,
     arguments,
@@ -59,37 +62,74 @@ def encoding(args: Namespace, targets: Targets) -> None:
         compare_encoders(name, floor, stored(name, args), targets)
 
 
+def least_seconds(values: np.ndarray, offsets: np.ndarray, width: int, flops: float) -> dict[str, float]:
+    """On every core: only reading the instances and filling a new array, and only `flops` of arithmetic."""
+    runs = list(pairwise(np.linspace(0, len(offsets) - 1, 4 * CORES + 1).astype(int)))
+    square = np.ones((1024, 1024), np.float32)
+
+    def move() -> None:
+        out = np.empty((len(offsets) - 1, width), np.float32)
+
+        def one(run: tuple[int, int]) -> None:
+            out[slice(*run)] = values[offsets[run[0]] : offsets[run[1]]].view(np.uint16).max()
+
+        list(pool.map(one, runs))
+
+    with ThreadPoolExecutor(CORES) as pool, threadpool_limits(1):
+        products = timed(lambda: list(pool.map(np.matmul, [square] * CORES, [square] * CORES)), 5)[0]
+        return {"memory": timed(move, 5)[0], "arithmetic": products * flops / (2 * 1024**3 * CORES)}
+
+
 def compare_encoders(name: str, floor: float, store: sm.Bags, targets: Targets) -> None:
     """Both sides start from instances in memory and end with a new array of codes."""
-    (values, offsets), bags, k = read_all(store), store.load(), WORKLOADS[name][4]
+    (values, offsets), k = read_all(store), WORKLOADS[name][4]
     repeats = {"tiny": 7, "many": 2, "slides": 1}[name]
+    fisher = sm.FisherEncoder(k, weight_gradients=name == "slides").fit(store)
+    vlad = sm.VLADEncoder(k, scale=False).fit(store)
 
-    def compare(what: str, ours: float, theirs: float, peer: str, least: float) -> None:
-        rates = f"{len(bags) / ours:,.0f} against {len(bags) / theirs:,.0f} bags/s"
-        targets.at_least(f"{what}, {name}: times {peer}", theirs / ours, least, rates)
-
-    fisher = sm.FisherEncoder(k, weight_gradients=name == "slides").fit(bags)
     mixture = (fisher.means_, fisher.variances_, fisher.weights_)
     vlfeat.fisher(values, offsets[:9], *mixture)
-    theirs, expected = timed(lambda: vlfeat.fisher(values, offsets, *mixture)[:200].copy(), repeats)
-    peer = "VLFeat"
+    seconds, expected = timed(lambda: vlfeat.fisher(values, offsets, *mixture)[:200].copy(), repeats)
+    peers = {"Fisher": {"VLFeat": seconds}}
     if name == "slides":
         seconds, expected = timed(lambda: skimage_fisher(values, offsets, fisher)[:200])
+        peers["Fisher"]["scikit-image"] = seconds
         expected[:, -fisher.means_.size :] *= -1
-        theirs, peer = min((theirs, peer), (seconds, "scikit-image"))
-    ours, codes = timed(lambda: fisher.transform(bags)[:200].copy(), repeats + 2)
-    compare("Fisher", ours, theirs, peer, floor)
+    vlfeat.vlad(values, offsets[:9], vlad.means_)
+    seconds = timed(lambda: vlfeat.vlad(values, offsets, vlad.means_).shape, repeats)[0]
+    peers["VLAD"] = {"VLFeat with faiss": seconds}
+    # The least arithmetic is that of the distances to the components, as one matrix product.
+    limits = {
+        "Fisher": least_seconds(values, offsets, fisher.n_features_out_, 4 * k * values.size),
+        "VLAD": least_seconds(values, offsets, vlad.n_features_out_, 2 * k * values.size),
+    }
+    del values
+
+    bags = store.load()
+    arrays = list(bags)
+    for what, encoder, least in (("Fisher", fisher, floor), ("VLAD", vlad, 3)):
+        ours, listed = (seconds_to_encode(encoder, given, repeats + 2) for given in (bags, arrays))
+        for peer, theirs in peers[what].items():
+            rates = f"{len(bags) / ours:,.0f} against {len(bags) / theirs:,.0f} bags/s"
+            targets.at_least(f"{what}, {name}: times {peer}", theirs / ours, least, rates)
+        theirs = min(peers[what].values())
+        targets.report("  from a plain list, while the peer has one array", theirs / listed)
+        for limit, seconds in limits[what].items():
+            targets.report(f"  the most that {limit} allows", theirs / seconds)
+        if name != "slides":
+            targets.report("  np.concatenate of that list, alone", theirs / seconds_to_join(arrays))
     # Squaring undoes the signed root, which magnifies rounding near zero.
+    codes = fisher.transform(bags[:200])
     error = np.abs(codes * np.abs(codes) - expected * np.abs(expected)).sum(axis=1).mean()
     targets.at_most(f"Fisher, {name}: relative difference from the peer", error, 1e-3)
-    if name == "tiny":
-        arrays = list(bags)
-        targets.report("  from a plain list", theirs / timed(lambda: fisher.transform(arrays), repeats)[0])
 
-    vlad = sm.VLADEncoder(k, scale=False).fit(bags)
-    vlfeat.vlad(values, offsets[:9], vlad.means_)
-    theirs = timed(lambda: vlfeat.vlad(values, offsets, vlad.means_).shape, repeats)[0]
-    compare("VLAD", timed(lambda: vlad.transform(bags).shape, repeats + 2)[0], theirs, "VLFeat with faiss", 3)
+
+def seconds_to_encode(encoder: sm.FisherEncoder | sm.VLADEncoder, bags: Any, repeats: int) -> float:
+    return timed(lambda: encoder.transform(bags).shape, repeats)[0]
+
+
+def seconds_to_join(arrays: list[np.ndarray]) -> float:
+    return timed(lambda: np.concatenate(arrays).shape, 3)[0]
 
 
 def peer_codes(store: sm.Bags) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
@@ -126,7 +166,7 @@ def liblinear(args: Namespace, targets: Targets) -> None:
     aucs = roc_auc_score(test.labels, model.decision_function(test)), peer_auc(svm, mixture, test)
     detail = f"{ours:.2f} s against {theirs:.1f} s; AUC {aucs[0]:.4f} against {aucs[1]:.4f}"
     targets.at_least(
-        f"Store to MIFV, {len(store):,} bags: times VLFeat + LinearSVC", theirs / ours, 10, detail
+        f"Store to MIFV, {len(store):,} bags: times VLFeat + LinearSVC", theirs / ours, 20, detail
     )
     same = sm.LinearClassifier().fit(codes, store.labels)
     excess = objective(same, codes, store.labels) / objective(svm, codes, store.labels) - 1
@@ -145,7 +185,7 @@ def sgd(args: Namespace, targets: Targets) -> None:
     theirs, fitted = timed(peer)
     aucs = roc_auc_score(test.labels, model.decision_function(test)), peer_auc(*fitted, test)
     detail = f"{ours:.2f} s against {theirs:.1f} s"
-    targets.at_least(f"Store to MIFV, {len(store):,} bags: times VLFeat + SGD", theirs / ours, 2, detail)
+    targets.at_least(f"Store to MIFV, {len(store):,} bags: times VLFeat + SGD", theirs / ours, 4, detail)
     targets.at_least("  AUC above the peer's", aucs[0] - aucs[1], 0, f"{aucs[0]:.4f} against {aucs[1]:.4f}")
 
 
