@@ -103,7 +103,6 @@ def compare_encoders(name: str, floor: float, store: sm.Bags, targets: Targets) 
         "Fisher": least_seconds(values, offsets, fisher.n_features_out_, 4 * k * values.size),
         "VLAD": least_seconds(values, offsets, vlad.n_features_out_, 2 * k * values.size),
     }
-    del values
 
     bags = store.load()
     arrays = list(bags)

@@ -179,7 +179,7 @@ def _background(log_odds: np.ndarray, codes: np.ndarray) -> int | None:
     gains = np.zeros(log_odds.shape[1])
     for code in np.unique(codes):
         own = log_odds[:, code]
-        both = np.column_stack([own, -np.where(own == first, second, first)])
+        both = np.column_stack([own, np.where(own == first, -second, -first)])
         own_errors, absence_errors = 1 - separation(both, codes == code)
         gains[code] = own_errors - 1.5 * absence_errors - 0.03
     return int(gains.argmax()) if gains.max() > 0 else None

@@ -114,7 +114,7 @@ def shrink(orders: np.ndarray, owners: np.ndarray) -> np.ndarray:
     A row of `orders` lists all rows from one side inwards. `owners` gives each row's positive bag, or -1.
     """
     inside, left = np.ones(owners.size, np.bool_), np.bincount(owners[owners >= 0])
-    negatives = count = np.count_nonzero(owners < 0)
+    negatives = count = int(np.count_nonzero(owners < 0))
     while negatives and count:
         count = min(count, int(np.ceil(_PEELED_SHARE * negatives)))
         least, best_side, best_end = np.inf, 0, 0

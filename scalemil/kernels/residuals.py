@@ -200,15 +200,11 @@ def sum_residuals(
                         _add_soft(tile, costs, d, group * GROUP, chosen, means, row_gains, mass, sums)
             else:
                 for row in range(start, stop):
-                    k = np.int64(costs[row])
+                    k = int(costs[row])
                     mass[k] += 1
                     for j in range(0, d, LANES):
-                        at = k * stride + j
-                        store(
-                            sums,
-                            at,
-                            load(sums, at) + (load(tile, row * tile_stride(d) + j) - load(means, at)),
-                        )
+                        at, z = k * stride + j, load(tile, row * tile_stride(d) + j)
+                        store(sums, at, load(sums, at) + (z - load(means, at)))
             if first + stop < offsets[bag + 1]:
                 break
             size, to, counted = offsets[bag + 1] - offsets[bag], bag * factors.size, np.float32(0)

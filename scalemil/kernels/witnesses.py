@@ -6,8 +6,9 @@ from scalemil.kernels.jit import kernel
 
 
 @kernel
-def _best_row(scores: np.ndarray, start: int, stop: int) -> int:
-    best, most = np.uint64(start), scores[start]
+def _best_row(scores: np.ndarray, start: int, stop: int) -> np.int64:
+    best: int | np.uint64 = np.uint64(start)
+    most = scores[start]
     for row in range(np.uint64(start), np.uint64(stop)):
         # Two selections, and no branch to mispredict.
         best = row if scores[row] > most else best

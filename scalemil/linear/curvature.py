@@ -72,7 +72,7 @@ class InverseHessian:
         self.mean = np.sum([_weighted_sum(*part) for part in parts], axis=0, dtype=np.float64) / self.total
         n_rows = sum(int(np.count_nonzero(bend)) for bend in bends)
         precise = work(n_rows, width) <= _PRECISE_WORK
-        mean = self.mean.astype(np.float64 if precise else np.float32)
+        mean = np.asarray(self.mean, np.float64 if precise else np.float32)
         slabs = (1 if precise else _SLABS, 2 * mean.itemsize * min(n_rows, width) ** 2)
 
         # A sample overrates the directions of its own rows and misses others, the more so the thinner it is.

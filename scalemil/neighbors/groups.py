@@ -140,10 +140,10 @@ class GroupIndex(Saveable):
         n_shelves = min(
             int(_PASSING_GROUPS / (share * ROW)) + 1, len(self.names) // ROW, _MOST_SAMPLE_SHELVES
         )
-        scores = np.empty((n_shelves, n_queries + 2, ROW), np.float32)
+        shelves = np.empty((n_shelves, n_queries + 2, ROW), np.float32)
         for shelf in range(n_shelves):
-            score_shelf(self.vectors.arrays, shelf, queries, scores[shelf])
-        scores = scores[:, :n_queries].swapaxes(0, 1).reshape(n_queries, -1)
+            score_shelf(self.vectors.arrays, shelf, queries, shelves[shelf])
+        scores = shelves[:, :n_queries].swapaxes(0, 1).reshape(n_queries, -1)
         rank = int(share * scores.shape[1]) + 1
         if rank >= scores.shape[1] - 1:
             return np.full(n_queries, NO_BAR, np.float32)
