@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import fsspec.core
@@ -14,7 +15,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from scalemil.errors import InputError, ScalemilError, StoreError
 
-PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
+_PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
 _SIGNS_OF_CHANGE = ("size", "mtime", "created", "ETag", "etag", "generation", "LastModified")
 
 
@@ -47,6 +48,14 @@ class Location:
         return Location(
             self.fs, posixpath.dirname(self.path), posixpath.dirname(self.shown.rstrip("/")) or "."
         )
+
+    def local_path(self) -> Path:
+        """For the formats that are read only from a disk; as the user spelled it, if that will do."""
+        if not self.is_local:
+            raise InputError(
+                f"{self} is neither a store nor Parquet, and only those are read from a URL. Download it."
+            )
+        return Path(self.shown if Path(self.shown).exists() else self.path)
 
     def resolve(self) -> "Location":
         """With symbolic links followed."""
@@ -147,6 +156,10 @@ class Location:
         return None
 
 
+def is_parquet(path: Any) -> bool:
+    return str(path).lower().endswith(_PARQUET_SUFFIXES)
+
+
 def _local(path: str, shown: str) -> Location:
     return Location(LocalFileSystem(), os.path.abspath(path).replace(os.sep, "/"), shown)
 
@@ -164,6 +177,7 @@ def locate(path: Any) -> Location:
         # A cached listing would hide what workers and other writers have done since.
         fs, inner = fsspec.core.url_to_fs(text, use_listings_cache=False)
     except (ImportError, ValueError) as error:
-        # fsspec's message names the package that the protocol needs, such as s3fs.
-        raise InputError(f"Cannot open {text}: {error}.") from None
+        # fsspec's message names the package that the protocol needs.
+        extra = ' In a clone of scalemil, run: pip install ".[s3]"' if "s3fs" in str(error) else ""
+        raise InputError(f"Cannot open {text}: {str(error).rstrip('.')}.{extra}") from None
     return Location(fs, inner.rstrip("/"), text)

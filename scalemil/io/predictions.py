@@ -20,9 +20,9 @@ from scalemil.engine import executor, workers
 from scalemil.engine.blocks import Blocks, load_through
 from scalemil.engine.planning import plan_blocks
 from scalemil.errors import StoreError
-from scalemil.io.locations import Location, locate
+from scalemil.io.locations import Location, is_parquet, locate
 from scalemil.io.outputs import check_writable, output_file, writing_to
-from scalemil.io.results import as_arrow, as_csv, is_parquet, write_results
+from scalemil.io.results import as_arrow, as_csv, write_results
 
 _BAGS_A_BATCH = 2**19
 _BLOCKS_A_TASK = 16

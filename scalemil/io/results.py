@@ -12,7 +12,7 @@ import pyarrow.parquet
 
 from scalemil.bags.block import order_in_bags, places_in_bags
 from scalemil.bags.collection import Bags
-from scalemil.io.locations import PARQUET_SUFFIXES
+from scalemil.io.locations import is_parquet
 from scalemil.io.outputs import output_file
 
 _FORMULA = r"^[=+\-@\t\r]"
@@ -32,10 +32,6 @@ def keep_as_text(column: Any) -> Any:
         return column
     risky = pc.and_not(risky, pc.match_substring_regex(column, _NUMBER))
     return pc.if_else(risky, pc.utf8_replace_slice(column, 0, 0, "'"), column)
-
-
-def is_parquet(path: Any) -> bool:
-    return str(path).lower().endswith(PARQUET_SUFFIXES)
 
 
 def csv_header(names: list[str]) -> bytes:

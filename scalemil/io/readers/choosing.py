@@ -5,7 +5,7 @@ from pathlib import Path
 
 from scalemil.bags.source import Source
 from scalemil.errors import InputError
-from scalemil.io.locations import PARQUET_SUFFIXES, Location
+from scalemil.io.locations import Location, is_parquet
 from scalemil.io.readers.options import Options, listed
 from scalemil.io.store.reading import StoreSource, is_store
 
@@ -31,31 +31,28 @@ def open_source(place: Location, options: Options) -> Source:
         raise InputError(f"{place} is a pipe or a device, which cannot be read twice. Save it as a file.")
     with place.open() as file:
         magic = file.read(8)
-    if magic.startswith(b"PAR1") or place.name.lower().endswith(PARQUET_SUFFIXES):
+    if magic.startswith(b"PAR1") or is_parquet(place.name):
         from scalemil.io.readers.parquet import read_parquet
 
         return read_parquet(place, [place], options)
-    return _open_file(_local(place), magic, options)
+    return _open_file(place.local_path(), magic, options)
 
 
-def _local(place: Location) -> Path:
-    if not place.is_local:
-        raise InputError(
-            f"{place} is neither a store nor Parquet, and only those are read from a URL. Download it."
-        )
-    return Path(place.shown if Path(place.shown).exists() else place.path)
+def refuse_other_formats(path: Path) -> None:
+    if advice := _ADVICE.get(path.suffix.lower()):
+        raise InputError(f"{path} is not a format that scalemil reads. {advice}")
 
 
 def _open_folder(place: Location, options: Options) -> Source:
     from scalemil.io.readers import folders, parquet
 
-    if place.is_local and (names := folders.bag_files(_local(place))):
-        return folders.read_folder(_local(place), names, options)
+    if place.is_local and (names := folders.bag_files(place.local_path())):
+        return folders.read_folder(place.local_path(), names, options)
     if files := parquet.parquet_files(place):
         return parquet.read_parquet(place, files, options)
     from scalemil.io.readers.listings import read_three_files
 
-    folder = _local(place)
+    folder = place.local_path()
     if source := read_three_files(folder, options):
         return source
     kinds = Counter(path.suffix.lower() for path in folder.rglob("*") if path.is_file())
@@ -67,9 +64,8 @@ def _open_folder(place: Location, options: Options) -> Source:
 
 
 def _open_file(path: Path, magic: bytes, options: Options) -> Source:
+    refuse_other_formats(path)
     suffix = path.suffix.lower()
-    if suffix in _ADVICE:
-        raise InputError(f"{path} is not a format that scalemil reads. {_ADVICE[suffix]}")
     if suffix == ".mat" or magic.startswith(b"MATLAB 5"):
         from scalemil.io.readers.matlab import read_matlab
 
@@ -95,5 +91,5 @@ def _open_text(path: Path, options: Options) -> Source:
     if sparse_text.is_sparse_text(file):
         return sparse_text.read_sparse_text(file, options)
     if listings.is_value_listing(file):
-        return listings.read_value_listing(file)
+        return listings.read_value_listing(file, options)
     return delimited.read_delimited(file, options)

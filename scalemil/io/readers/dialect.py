@@ -18,6 +18,8 @@ _COMMENT = re.compile(r"\s*(#|%|//)")
 _COLUMN_COMMENT = re.compile(r"\W*column\s*(\d+)\s*:\s*(.+)", re.IGNORECASE)
 _EITHER_MARK = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 LIST = re.compile(r"\[\s*[-+.\d][^\]]*\]")
+#: The name of a first column that has no heading, as pandas and R write their row names.
+ROW_NAMES = "unnamed 1"
 _CELLS_SEEN = 60
 _ROWS_SEEN, _ROWS_COUNTED = 100, 16
 

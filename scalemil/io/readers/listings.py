@@ -15,19 +15,20 @@ from scalemil.bags.source import PackedSource, Source
 from scalemil.engine import budget
 from scalemil.errors import InputError
 from scalemil.io.readers.arrays import group_matrix
-from scalemil.io.readers.dialect import Dialect, sniff
+from scalemil.io.readers.dialect import NUMBER, ROW_NAMES, Dialect, sniff
 from scalemil.io.readers.options import Options, check_width
 from scalemil.io.readers.parser import STRETCH_BYTES, Parser, in_parallel
-from scalemil.io.readers.roles import Names, Roles
+from scalemil.io.readers.roles import BAG, LABEL, Names, Roles, is_usual
 from scalemil.io.readers.text import Stretch, TextFile, inner_suffix
 
 _COMMENT = re.compile(b"#.*")
-_DIMENSIONS = re.compile(r"\s*#\s*number of dimensions", re.IGNORECASE)
+_DIMENSIONS = re.compile(r"\s*#\s*number\s+of\s+dimensions", re.IGNORECASE)
 
 
 def _numbers(file: TextFile, dialect: Dialect, stretches: Iterable[Stretch]) -> np.ndarray:
     """A table that has only numbers."""
-    parser = Parser(file, dialect, Roles(None, [], None, Names(dialect.filled, file.name).all))
+    names = [name for name in Names(dialect.filled, file.name).all if name != ROW_NAMES]
+    parser = Parser(file, dialect, Roles(None, [], None, names))
     parts, held = [], 0
     for cells in in_parallel(parser.cells, file, stretches):
         parts.append(cells.numbers)
@@ -40,10 +41,11 @@ def is_value_listing(file: TextFile) -> bool:
     return any(map(_DIMENSIONS.match, file.head[:20]))
 
 
-def read_value_listing(file: TextFile) -> Source:
+def read_value_listing(file: TextFile, options: Options) -> Source:
     """The numbers of features and of bags; then each bag's size, instances and label."""
     stretches = (replace(each, data=_COMMENT.sub(b"", each.data)) for each in file.stretches(STRETCH_BYTES))
-    values = _numbers(file, Dialect(";", ".", 0, ["value"], rows=[["0"]]), stretches).ravel()
+    dialect = Dialect(";", options.decimal or ".", 0, ["value"], rows=[["0"]])
+    values = _numbers(file, dialect, stretches).ravel()
 
     def count(at: int, what: str) -> int:
         if at >= len(values) or not 0 <= values[at] <= len(values) or values[at] % 1:
@@ -70,10 +72,21 @@ def read_value_listing(file: TextFile) -> Source:
     return source
 
 
-def _column(file: TextFile) -> Any:
-    texts = pa.array(map(file.decode, file.stretches(STRETCH_BYTES)), pa.large_string())
-    cells = pc.utf8_trim(pc.split_pattern(texts, "\n").flatten(), ' \t",;')
-    return cells.filter(pc.not_equal(cells, ""))
+def _column(file: TextFile) -> tuple[Any, np.ndarray]:
+    """The cells of a file of ids or labels, below any heading, and the line of each."""
+    texts = (file.decode(each).removesuffix("\n") for each in file.stretches(STRETCH_BYTES))
+    cells = pc.utf8_trim(pc.split_pattern(pa.array(texts, pa.large_string()), "\n").flatten(), ' \t",;')
+    rows = np.flatnonzero(pc.not_equal(cells, ""))
+    # A class may be called "target", but then it comes again.
+    if len(rows) and is_usual((top := cells[rows[0]]).as_py(), BAG, LABEL):
+        rows = rows if pc.any(pc.equal(cells[rows[0] + 1 :], top)).as_py() else rows[1:]
+    return cells.take(rows), rows + 1
+
+
+def _numbers_a_line(file: TextFile) -> int:
+    """Up to three, which is more than an id with spaces or a label with a decimal comma has."""
+    cells = (re.split(r'[\s,;"]+', line[:1000]) for line in file.head[:20])
+    return min(3, max(sum(map(bool, map(NUMBER.fullmatch, row))) for row in cells))
 
 
 def read_three_files(folder: Path, options: Options) -> Source | None:
@@ -82,20 +95,28 @@ def read_three_files(folder: Path, options: Options) -> Source | None:
     files = [TextFile(path, options.encoding) for path in paths if not path.name.startswith(".")]
     if len(files) != 3:
         return None
-    wide = [file for file in files if any(re.search(r"\S[\s,;]+\S", line) for line in file.head)]
-    if len(wide) != 1:
+    *narrow, wide = sorted(files, key=_numbers_a_line)
+    if _numbers_a_line(wide) <= max(1, *map(_numbers_a_line, narrow)):
         return None
-    columns = {file.path.name: _column(file) for file in files if file is not wide[0]}
+    cells, lines = {}, {}
+    for file in narrow:
+        cells[file.path.name], lines[file.path.name] = _column(file)
     # There are more bags than classes; if not, the names must tell.
-    bag, label = sorted(columns, key=lambda name: (-len(columns[name].unique()), "label" in name.lower()))
-    dialect = sniff(wide[0], options)
-    values = _numbers(wide[0], dialect, wide[0].stretches(STRETCH_BYTES, skip=dialect.skip))
-    transposed = values.shape[1] == len(columns[bag])
-    keys = {bag: columns[bag]} | ({} if options.label is False else {label: columns[label]})
-    lines = np.arange(1, len(columns[bag]) + 1)
+    bag, label = sorted(cells, key=lambda name: (-len(cells[name].unique()), "label" in name.lower(), name))
+    if (at := pc.index(pc.match_substring_regex(cells[bag], "[,;\t]"), True).as_py()) >= 0:
+        raise InputError(
+            f"{folder / bag}, line {lines[bag][at]}: {cells[bag][at].as_py()!r} is more than one cell. "
+            "Keep one value a line; in pandas, pass index=False."
+        )
+    dialect = sniff(wide, options)
+    values = _numbers(wide, dialect, wide.stretches(STRETCH_BYTES, skip=dialect.skip))
+    transposed = values.shape[1] == len(cells[bag])
+    keys = {bag: cells[bag]} | ({} if options.label is False else {label: cells[label]})
+    # Between semicolons, whole numbers do not show the decimal mark.
+    decimal = dialect.decimal if pc.any(pc.match_substring(cells[label], ",")).as_py() else "."
     source = group_matrix(
-        values.T if transposed else values, keys, options, str(folder), decimal=".", lines=lines
+        values.T if transposed else values, keys, options, str(folder), decimal=decimal, lines=lines[bag]
     )
     layout = "column" if transposed else "row"
-    source.notes = [f"{source.notes[0]}; features = {wide[0].path.name!r}, with a {layout} an instance"]
+    source.notes = [f"{source.notes[0]}; features = {wide.path.name!r}, with a {layout} an instance"]
     return source

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from scalemil.bags.source import Reader, Source
 from scalemil.engine.progress import progress_bar
 from scalemil.errors import InputError, StoreError
-from scalemil.io.locations import PARQUET_SUFFIXES, Location
+from scalemil.io.locations import Location, is_parquet
 from scalemil.io.readers.grouping import Grouper, find_runs
 from scalemil.io.readers.hidden_labels import refuse_hidden_label
 from scalemil.io.readers.labels import as_text, is_number
@@ -84,9 +84,7 @@ def parquet_files(folder: Location) -> list[Location]:
     with folder.reaching():
         paths = [path[len(folder.path) :].lstrip("/") for path in folder.fs.find(folder.path)]
     shown = [path for path in paths if not any(part.startswith((".", "_")) for part in path.split("/"))]
-    return [
-        folder / path for path in sorted(shown, key=natural_order) if path.lower().endswith(PARQUET_SUFFIXES)
-    ]
+    return [folder / path for path in sorted(shown, key=natural_order) if is_parquet(path)]
 
 
 class _Table:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from scalemil.errors import InputError
-from scalemil.io.locations import PARQUET_SUFFIXES, locate
+from scalemil.io.locations import is_parquet, locate
+from scalemil.io.readers.choosing import refuse_other_formats
 from scalemil.io.readers.dialect import sniff, split_lines
 from scalemil.io.readers.frames import as_arrow_table
 from scalemil.io.readers.labels import is_list, typed
@@ -40,8 +40,9 @@ class SideTable:
             place = locate(data)
             if not place.is_file():
                 raise InputError(f"There is no file {data} for {option}.")
-            if not place.name.lower().endswith(PARQUET_SUFFIXES):
-                self._read_text(TextFile(Path(place.path if place.is_local else data), options.encoding))
+            if not is_parquet(place.name):
+                refuse_other_formats(path := place.local_path())
+                self._read_text(TextFile(path, options.encoding))
                 return
             try:
                 with place.open() as file:

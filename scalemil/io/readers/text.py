@@ -1,8 +1,6 @@
 """Text files as stretches of whole UTF-8 lines, whatever their compression, encoding and line ends."""
 
-import bz2
 import codecs
-import gzip
 import io
 import lzma
 import zipfile
@@ -10,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -35,11 +33,11 @@ def _only_member(path: Path) -> Any:
 
 
 _UNPACKERS: dict[str, Any] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
+    ".gz": partial(pa.input_stream, compression="gzip"),
+    ".bz2": partial(pa.input_stream, compression="bz2"),
+    ".zst": partial(pa.input_stream, compression="zstd"),
+    ".lz4": partial(pa.input_stream, compression="lz4"),
     ".xz": lzma.open,
-    ".zst": pa.input_stream,
-    ".lz4": pa.input_stream,
     ".zip": _only_member,
 }
 
@@ -98,10 +96,16 @@ class TextFile:
         if len(head) == HEAD_BYTES:
             # The cut must not fall inside a character, of UTF-8 or of UTF-16.
             head = head[: len(head.rstrip(bytes(range(128, 256)))) // 2 * 2]
-        matches = charset_normalizer.from_bytes(head, cp_isolation=_ENCODINGS, threshold=100)
-        # The library's own favourite may be Windows-1252 for a short file of valid UTF-8.
-        found = [name for match in matches for name in match.could_be_from_charset]
-        return next((name for name in _ENCODINGS if name in found), "utf_8")
+        # With one character to judge, the library goes by the byte-order mark and by what decodes.
+        match = charset_normalizer.from_bytes(
+            head, steps=1, chunk_size=1, threshold=100, cp_isolation=_ENCODINGS
+        ).best()
+        if match is None:
+            raise self._unknown_format()
+        return match.encoding
+
+    def _unknown_format(self) -> InputError:
+        return InputError(f"{self.name} is not a format that scalemil reads, or its --encoding is unusual.")
 
     def wrong_encoding(self, line: int | None = None) -> InputError:
         place = f"{self.name}, line {line}," if line else self.name
@@ -161,9 +165,7 @@ class TextFile:
         lines, size = [], 0
         for _, line in self.lines():
             if "\0" in line:
-                raise InputError(
-                    f"{self.name} is not a format that scalemil reads, or its --encoding is unusual."
-                )
+                raise self._unknown_format()
             lines.append(line)
             size += len(line)
             if len(lines) >= 1000 or (size > HEAD_BYTES and len(lines) >= 20) or size > 16 * HEAD_BYTES:

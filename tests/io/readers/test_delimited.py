@@ -5,6 +5,7 @@ import lzma
 import os
 import zipfile
 
+import fsspec
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -306,3 +307,31 @@ def test_bad_options_and_paths(write, tmp_path):
     for name, message in {"pipe": "a pipe", "gone.csv": "no file"}.items():
         with pytest.raises(sm.InputError, match=message):
             sm.open_bags(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["é", "Ã©", "µ°", "語", "“x”"])
+def test_short_utf8_is_never_taken_for_windows_text(name, write):
+    assert sm.open_bags(write(f"bag,f\n{name},1\n")).ids.tolist() == [name]
+
+
+def test_a_gzip_file_of_several_members(write, contents):
+    packed = b"".join(gzip.compress(line.encode()) for line in CLEAN.splitlines(keepends=True))
+    assert contents(sm.open_bags(write(packed, "DATA.CSV.GZ"))) == EXPECTED
+
+
+def test_tables_of_labels_that_cannot_be_read_say_what_to_do(write):
+    with pytest.raises(sm.InputError, match="Save the sheet as CSV"):
+        sm.open_bags(write(CLEAN), labels=write(zipped("x"), "labels.xlsx"))
+    with fsspec.open("memory://labels.csv", "w") as file:
+        file.write("bag,label\n007,1\n")
+    with pytest.raises(sm.InputError, match="Download it"):
+        sm.open_bags(write(CLEAN), labels="memory://labels.csv")
+
+
+def test_s3_without_its_package_names_the_extra(monkeypatch):
+    def missing(*_, **__):
+        raise ImportError("Install s3fs to access S3")
+
+    monkeypatch.setattr(fsspec.core, "url_to_fs", missing)
+    with pytest.raises(sm.InputError, match=r'pip install "\.\[s3\]"'):
+        sm.open_bags("s3://bucket/bags.zarr")

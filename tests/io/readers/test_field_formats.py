@@ -246,3 +246,24 @@ def test_birdsong_in_three_tables(public_data):
 def test_a_matlab_class_object_is_refused(public_data):
     with pytest.raises(sm.InputError, match="class object, which only MATLAB can read"):
         sm.open_bags(public_data / "formats/musk1_classdef.mat")
+
+
+def test_three_files_with_headings_spaces_and_decimal_commas(write, tmp_path):
+    write(";f;g;h\n0;1,5;2;3\n1;4;5;6\n2;7;8;9\n3;1;2;3\n", "data.csv")
+    write("bag_id\nslide 1\nslide 1\nslide 2\nslide 3\n", "ids.csv")
+    write("label\n0,5\n0,5\n1,5\n0,5\n", "labels.csv")
+    bags = sm.open_bags(tmp_path)
+    assert (bags.ids.tolist(), bags.labels.tolist()) == (["slide 1", "slide 2", "slide 3"], [0.5, 1.5, 0.5])
+    assert bags[0].tolist() == [[1.5, 2, 3], [4, 5, 6]]
+    write("target\ntarget\nclutter\ntarget\n", "labels.csv")
+    assert sm.open_bags(tmp_path).labels.tolist() == ["target", "clutter", "target"]
+    write(",bag_id\n0,1\n1,1\n2,2\n3,3\n", "ids.csv")
+    with pytest.raises(sm.InputError, match=r"ids\.csv, line 2: '0,1' is more than one cell"):
+        sm.open_bags(tmp_path)
+
+
+def test_a_listing_with_decimal_commas(write):
+    path = write(TEXTS["listing"].replace(".", ","), "data")
+    with pytest.raises(sm.InputError, match="--decimal"):
+        sm.open_bags(path)
+    assert_the_three_bags(sm.open_bags(path, decimal=","))
