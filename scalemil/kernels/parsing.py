@@ -18,6 +18,7 @@ TEXT, SKIP, EMPTY = -1, -2, -3
 _LOWEST_POWER, _HIGHEST_POWER = -342, 308
 _NEWLINE, _TAB, _SPACE, _QUOTE, _PLUS, _MINUS, _ZERO, _LETTER_E = b'\n\t "+-0e'
 _COMMA, _SEMICOLON, _COLON, _POINT, _HASH, _PERCENT = b",;:.#%"
+_BACKSLASH, _APOSTROPHE, _LETTER_N, _LETTER_R, _LETTER_T = b"\\'nrt"
 _U = np.uint64
 _ONE, _TEN = _U(1), _U(10)
 # Below this, one more digit cannot overflow.
@@ -157,6 +158,8 @@ def parse_lines(
     at, row, line, n_cells, used = _U(0), 0, -1, 0, 0
     loose = delimiter == _SPACE
     pad, stop = (_SPACE, delimiter) if delimiter == _TAB else (_TAB, _TAB if loose else delimiter)
+    # A decimal comma between commas counts only in quotes.
+    bare_decimal = -1 if decimal == delimiter else decimal
     while at < _U(len(data)):
         line += 1
         if data[at] == _NEWLINE:
@@ -169,7 +172,7 @@ def parse_lines(
             if quoted:
                 at += _ONE
             if slot >= 0:
-                word, at = _number(_pointer(data), at, decimal)
+                word, at = _number(_pointer(data), at, decimal if quoted else bare_decimal)
                 if word == _REFUSED:
                     return -1
                 bits[_U(row), _U(slot)] = word
@@ -204,11 +207,35 @@ def parse_lines(
                 if at == start if loose else data[at] != delimiter:
                     return -1
                 at += _U(not loose)
+        while data[at] == delimiter:
+            at += _ONE
         if data[at] != _NEWLINE:
             return -1
         lines[row] = line
         at, row = at + _ONE, row + 1
     return row
+
+
+@kernel
+def unfold_rows(data: np.ndarray, text: np.ndarray, counts: np.ndarray) -> int:
+    """Lines in ARFF's escapes, as CSV in `text`. Returns its length; `counts` gets the rows in each line."""
+    at, used, line = _U(0), _U(0), 0
+    while at < _U(len(data)):
+        byte = data[at]
+        if byte == _BACKSLASH and data[at + _ONE] != _NEWLINE:
+            at += _ONE
+            byte = data[at]
+            if byte == _LETTER_N:
+                byte = _NEWLINE
+                counts[line] += 1
+            elif (byte == _LETTER_R) | (byte == _LETTER_T):
+                byte = _SPACE
+        elif byte == _NEWLINE:
+            counts[line] += 1
+            line += 1
+        text[used] = _QUOTE if byte == _APOSTROPHE else byte
+        at, used = at + _ONE, used + _ONE
+    return np.int64(used)
 
 
 @kernel

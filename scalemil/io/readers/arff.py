@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from xml.etree import ElementTree
@@ -11,7 +12,7 @@ import pyarrow as pa
 
 from scalemil.bags.source import Source
 from scalemil.errors import InputError
-from scalemil.io.readers.arff_syntax import Attribute, read_header, split_row, unescape, unquote
+from scalemil.io.readers.arff_syntax import Attribute, read_header, split_row, unquote
 from scalemil.io.readers.dialect import Dialect
 from scalemil.io.readers.grouping import Grouper, find_runs
 from scalemil.io.readers.hidden_labels import refuse_hidden_label
@@ -20,8 +21,10 @@ from scalemil.io.readers.parser import STRETCH_BYTES, Parser, in_parallel
 from scalemil.io.readers.roles import BAG, GROUP, LABEL, Names, Roles, assign_roles
 from scalemil.io.readers.tables import Piece, spool_pieces
 from scalemil.io.readers.text import Stretch, TextFile
+from scalemil.kernels.parsing import unfold_rows
 
 _BAG_COLUMN = "(bag)"
+_INNER_WEIGHT = re.compile(rb",\s*\{.*")
 _MEKA = re.compile(r"-C\s+(-?\d+)")
 
 
@@ -64,8 +67,9 @@ def _with_defaults(
 ) -> Options:
     names = Names([attribute.name for attribute in attributes], file.name)
     bag = names.one(options.bag, "--bag") or names.usual(BAG, "--bag", ())
-    if bag is None and attributes and attributes[0].kind != "numeric" and len(attributes) > 1:
-        bag = attributes[0].name
+    if bag is None and attributes and attributes[0].kind != "numeric":
+        # A lone attribute is the class, unless its name says otherwise.
+        bag = attributes[0].name if len(attributes) > 1 else names.usual(("id", "name"), "--bag", ())
     options = replace(options, bag=bag)
     if options.label is not None and options.label is not False:
         return options
@@ -98,10 +102,6 @@ def _as_csv(cell: str) -> str:
     return '"' + unquote(cell).replace('"', '""').replace("\n", " ") + '"'
 
 
-def _stretch_of(rows: list[str], lines: list[int]) -> Stretch:
-    return Stretch("\n".join([*rows, ""]).encode(), 0, len(rows), np.asarray(lines, np.int64))
-
-
 def _parser(file: TextFile, names: list[str], roles: Roles, skip: int, words: list[Attribute]) -> Parser:
     check_width(file.name, len(roles.features))
     check_limit(file.name, len(names), MOST_TEXT_COLUMNS, "attributes", "Use Parquet.")
@@ -114,49 +114,58 @@ def _parser(file: TextFile, names: list[str], roles: Roles, skip: int, words: li
 def _flat_piece(parser: Parser, stretch: Stretch) -> Piece:
     if re.search(rb"""['"{%\t]""", stretch.data):
         rows = list(_rows(parser.file, stretch, len(parser.dialect.names)))
-        stretch = _stretch_of(
-            [",".join(map(_as_csv, cells)) for _, cells in rows], [line for line, _ in rows]
-        )
+        text = "".join(",".join(map(_as_csv, cells)) + "\n" for _, cells in rows)
+        stretch = Stretch(text.encode(), 0, len(rows), np.array([line for line, _ in rows], np.int64))
     return parser(stretch)
 
 
-def _instances(cell: str) -> Iterator[list[str]]:
-    """The rows in a bag's cell, a few at a time, so that a huge one is not copied whole."""
+def _instances(cell: str) -> Iterator[bytes]:
+    """The rows in a bag's cell, still escaped, a few at a time, so that a huge one is not copied whole."""
     quoted = cell[:1] in ("'", '"') and cell[-1] == cell[0]
     at, end = int(quoted), 0 if cell == "?" else len(cell) - quoted
     while at < end:
         stop = cell.find("\\n", at + STRETCH_BYTES, end)
         stop = end if stop < 0 else stop
-        text = unescape(cell[at:stop].replace("\\n", "\n")).replace("'", '"')
-        yield [row.rstrip(", ").partition(",{")[0] for row in text.split("\n") if row.strip()]
+        yield cell[at:stop].encode()
         at = stop + 2
+
+
+def _unfolded(parts: list[bytes], lines: list[int]) -> Stretch:
+    """Parts of bags, and the line of each, as a row an instance."""
+    data = np.frombuffer(b"\n".join([*parts, b""]), np.uint8)
+    text, counts = np.empty_like(data), np.zeros(len(parts), np.int64)
+    rows = text[: unfold_rows(data, text, counts)].tobytes()
+    rows = _INNER_WEIGHT.sub(b"", rows) if b"{" in rows else rows
+    return Stretch(rows, 0, int(counts.sum()), np.repeat(np.array(lines, np.int64), counts))
+
+
+def _inner_stretches(cells: dict[int, str]) -> Iterator[Stretch]:
+    parts, lines, held = [], [], 0
+    for line, cell in cells.items():
+        for part in _instances(cell):
+            parts.append(part)
+            lines.append(line)
+            if (held := held + len(part)) > 2 * STRETCH_BYTES:
+                yield _unfolded(parts, lines)
+                parts, lines, held = [], [], 0
+    yield _unfolded(parts, lines)
 
 
 def _relational_piece(parser: Parser, roles: Roles, names: list[str], at_bag: int, stretch: Stretch) -> Piece:
     bags = dict(_rows(parser.file, stretch, len(names)))
-    places = {name: names.index(name) for name in roles.keys}
+    lines, places = np.fromiter(bags, np.int64), {name: names.index(name) for name in roles.keys}
     keys = {name: [unquote(cells[at]) for cells in bags.values()] for name, at in places.items()}
-    pieces, rows, lines, sizes, held = [], [], [], [0] * len(bags), 0
-    for number, (line, cells) in enumerate(bags.items()):
-        name = _as_csv(cells[places[roles.bag]] if roles.bag else f"in line {line}")
-        for own in _instances(cells[at_bag]):
-            rows += [f"{name},{row}" for row in own]
-            lines += [line] * len(own)
-            sizes[number] += len(own)
-            if (held := held + sum(map(len, own))) > 2 * STRETCH_BYTES:
-                pieces.append(parser(_stretch_of(rows, lines)))
-                rows, lines, held = [], [], 0
-    pieces.append(parser(_stretch_of(rows, lines)))
-    values = np.concatenate([piece.values for piece in pieces])
-    if len(values) != sum(sizes):
-        raise InputError(
-            f"{parser.file.name}, lines {min(bags)} to {max(bags)}: a bag has a row that is no instance."
-        )
+    parser = copy(parser)
+    parser.bag_in_line = dict(zip(bags, keys[roles.bag], strict=True)) if roles.bag else {}
+    sizes, parts = np.zeros(len(bags), np.int64), []
+    for rows in map(parser.cells, _inner_stretches({line: cells[at_bag] for line, cells in bags.items()})):
+        sizes += np.diff(rows.lines.searchsorted(lines, "right"), prepend=0)
+        parts.append(parser.instances(rows))
     table = pa.table({name: pa.array(cells, pa.string()) for name, cells in keys.items()})
     return Piece(
-        find_runs(table, roles, np.fromiter(bags, np.int64), np.array(sizes, np.int64)),
-        values,
-        {role: np.concatenate([piece.columns[role] for piece in pieces]) for role in roles.columns},
+        find_runs(table, roles, lines, sizes),
+        parts[0][0] if len(parts) == 1 else np.concatenate([values for values, _ in parts]),
+        {role: np.concatenate([columns[role] for _, columns in parts]) for role in roles.columns},
     )
 
 
@@ -183,7 +192,7 @@ def _read_relational(
     inner = assign_roles(inside, of_instances)
     left_out = [name for name in outside.all if name not in roles.keys] + inner.left_out
     roles = replace(roles, features=inner.features, columns=inner.columns, left_out=left_out)
-    parser = _parser(file, inside.all, inner, skip, bag.inner)
+    parser = _parser(file, inside.all[1:], replace(inner, bag=None), skip, bag.inner)
     to_piece = partial(
         _relational_piece, parser, roles, [item.name for item in attributes], attributes.index(bag)
     )

@@ -8,8 +8,9 @@ from scalemil.io.readers.text import TextFile
 
 # The first of each pair is only a quick way through long text that has no escaped quote.
 _QUOTED = "|".join(rf"{mark}[^{mark}]*+(?<!\\){mark}|{mark}(?:[^{mark}\\]++|\\.)*+{mark}" for mark in "'\"")
-_CELL = re.compile(rf"\s*({_QUOTED}|[^,\t]*)[ ]*(?:,|\t|$)")
+_CELL = re.compile(rf"\s*({_QUOTED}|[^,\t]*)[ ]*(?:,|\t|$|%.*)")
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\S.*)", re.IGNORECASE)
+_COMMENT = re.compile(r"(^| )%")
 _WEIGHT = re.compile(r"[,\s]\s*\{[-+.\deE]+\}\s*$")
 _ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\\": "\\", "'": "'", '"': '"', "%": "%"}
 _ESCAPING = str.maketrans({character: "\\" + letter for character, letter in _ESCAPES.items()})
@@ -20,22 +21,24 @@ def quote(text: str) -> str:
     return "'" + text.translate(_ESCAPING) + "'"
 
 
-def unescape(text: str) -> str:
+def _unescape(text: str) -> str:
     return re.sub(r"\\(.)", lambda found: _UNESCAPES.get(found[1], found[1]), text) if "\\" in text else text
 
 
 def unquote(cell: str) -> str:
-    return unescape(cell[1:-1]) if len(cell) > 1 and cell[0] in "'\"" and cell[-1] == cell[0] else cell
+    return _unescape(cell[1:-1]) if len(cell) > 1 and cell[0] in "'\"" and cell[-1] == cell[0] else cell
 
 
 def split_row(line: str) -> list[str]:
-    """The cells of a line of data, still quoted, without the row's weight."""
+    """The cells of a line of data, still quoted, without the row's weight or a comment."""
     line, cells, at = line.strip(), [], 0
     if line.endswith("}") and (weight := _WEIGHT.search(line, max(0, len(line) - 40))):
         line = line[: weight.start()]
     while at < len(line) and (found := _CELL.match(line, at)):
-        cells.append(found[1].strip())
-        at = found.end()
+        cell, at = found[1], found.end()
+        if not cell.startswith(("'", '"')) and (comment := _COMMENT.search(cell)):
+            return [*cells, last] if (last := cell[: comment.start()].strip()) else cells
+        cells.append(cell.strip())
     return cells
 
 

@@ -38,7 +38,7 @@ def read_delimited(file: TextFile, options: Options) -> Source:
         chosen = guess_layout(seen, names, options, dialect.decimal)
     elif dialect.open_ended and dialect.n_named == 1 and options.bag is None:
         chosen = replace(options, bag=names.all[0])
-    roles = assign_roles(names, chosen, lists=dialect.lists)
+    roles = assign_roles(names, chosen, lists=dialect.lists, holds_words=dialect.lacks_numbers)
     check_width(file.name, len(roles.features))
     parser = Parser(file, dialect, roles)
     pieces = in_parallel(parser, file, parser.stretches())

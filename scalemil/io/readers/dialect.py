@@ -74,6 +74,13 @@ class Dialect:
         blank = set(self.blank)
         return [name for name in self.names if name not in blank]
 
+    def first_cells(self, name: str) -> list[str]:
+        at = self.names.index(name)
+        return [row[at] for row in self.rows if len(row) > at]
+
+    def lacks_numbers(self, name: str) -> bool:
+        return not any(map(NUMBER.fullmatch, self.first_cells(name)))
+
     @cached_property
     def lists(self) -> list[str]:
         """The columns whose cells are lists of numbers, such as ``[0.5, 2]``."""
@@ -190,6 +197,11 @@ def _header_and_start(rows: list[list[str]], options: Options) -> tuple[int | No
     return None, 0
 
 
+def _is_units(cells: list[str], below: list[str]) -> bool:
+    """A second row of the header, such as ``,,mm,kg``: it has no id and no number, unlike the next."""
+    return not (cells[0] or any(map(NUMBER.fullmatch, cells))) and bool(below[0] and _n_numbers(below))
+
+
 def _names(header: list[str], comments: list[str], rows: list[list[str]]) -> tuple[list[str], int, list[str]]:
     width = Counter(map(len, rows)).most_common(1)[0][0] if rows else len(header)
     if header and _COMMENT.match(header[0]):
@@ -243,6 +255,8 @@ def sniff(file: TextFile, options: Options, is_data: Callable[[list[str]], bool]
     check_limit(file.name, max(len(cells) for _, cells in seen), MOST_TEXT_COLUMNS, "columns", remedy)
     rows = [cells for _, cells in seen]
     header, start = _around_first_data(rows, is_data) if is_data else _header_and_start(rows, options)
+    if header is not None and len(rows) > start + 1 and _is_units(rows[start], rows[start + 1]):
+        start += not (is_data and is_data(rows[start]))
     width = Counter(map(len, rows[start:] or rows)).most_common(1)[0][0]
     rows = [cells for _, cells in seen[start : start + _ROWS_SEEN] if not is_comment(cells, width)]
     if not rows:

@@ -12,11 +12,20 @@ from scalemil.bags.columns import is_missing
 from scalemil.bags.source import Source
 from scalemil.engine import budget
 from scalemil.errors import InputError
-from scalemil.io.readers.labels import as_array, as_text, cell_value, is_list, is_text, read_labels
+from scalemil.io.readers.labels import (
+    as_array,
+    as_text,
+    cell_value,
+    is_list,
+    is_text,
+    read_labels,
+    stray_word_notes,
+)
 from scalemil.io.readers.options import Options
 from scalemil.io.readers.roles import Roles
 from scalemil.io.readers.spool import Spool
 
+_SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 _RUNS_A_MERGE = 2**15
 BYTES_A_RUN, _BYTES_A_KNOWN_BAG = 160, 40
 
@@ -124,7 +133,9 @@ class Grouper:
         roles, keys = self.roles, self.bags.keys
         source.name, source.notes = self.origin, [roles.describe(self.origin)]
         source.ids = None if roles.bag is None else as_text(keys[roles.bag])
+        self._refuse_summary()
         labels, source.label_names = read_labels(keys, roles.labels, options, self.decimal, self.origin)
+        source.notes = [*source.notes, *stray_word_notes(labels, self.decimal, self.origin)]
         if labels is not None and options.unlabelled == "error" and options.labels is None:
             remedy = "Give it one, or pass --unlabelled keep or --unlabelled skip."
             self._refuse_gaps(is_missing(labels), "label", remedy)
@@ -133,6 +144,17 @@ class Grouper:
             source.groups = as_array(keys[roles.group])
             remedy = f"Give it one, or leave groups out with --ignore {roles.group!r}."
             self._refuse_gaps(is_missing(source.groups), f"group in column {roles.group!r}", remedy)
+
+    def _refuse_summary(self) -> None:
+        """A spreadsheet's last row of totals would pass for a bag of one instance."""
+        if not (self.decimal and self.roles.bag) or self.row_a_bag or self.bags.lengths[-1] > 1:
+            return
+        name = self.bags.keys[self.roles.bag][-1].as_py()
+        if name.lower().rstrip(":") in _SUMMARIES:
+            raise InputError(
+                f"{self.origin}, {self.where(self.bags.places[-1])}: {name!r} looks like a row of totals. "
+                "Remove the line or, if it is a bag, give it another id."
+            )
 
     def _refuse_gaps(self, missing: np.ndarray, what: str, remedy: str) -> None:
         if missing.any():

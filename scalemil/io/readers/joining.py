@@ -10,10 +10,10 @@ from scalemil.bags.columns import is_missing
 from scalemil.bags.source import PackedSource, Reader, Source
 from scalemil.errors import InputError
 from scalemil.io.readers.grouping import Grouper
-from scalemil.io.readers.labels import as_array, distinct_cells, read_labels, typed
+from scalemil.io.readers.labels import as_array, distinct_cells, read_labels, stray_word_notes, typed
 from scalemil.io.readers.narrowing import WrappedSource
 from scalemil.io.readers.options import Options, listed
-from scalemil.io.readers.roles import BAG, GROUP, INSTANCE_LABEL, LABEL, Names, Roles, is_usual
+from scalemil.io.readers.roles import BAG, GROUP, INSTANCE_LABEL, LABEL, REMARK, Names, Roles, is_usual
 from scalemil.io.readers.side_table import SideTable
 from scalemil.io.readers.tables import unusual_columns_refused
 from scalemil.io.results import as_arrow
@@ -32,6 +32,7 @@ def _roles(side: SideTable, source: Source, options: Options) -> Roles:
         usual = names.usual(LABEL, "--label", taken)
         rest = [usual] if usual else [name for name in names.all if name not in {*taken, group}]
         rest = [name for name in rest if not is_usual(name, BAG, GROUP)]
+        rest = [name for name in rest if not is_usual(name, REMARK)] or rest
         if len(rest) == 1 and (usual or source.labels is None or group is None):
             labels = rest
         elif rest and (source.labels is None or group is None):
@@ -103,7 +104,8 @@ def join_labels(source: Source, options: Options) -> None:
         refuse(ungrouped & (rows >= 0) & ~unlabelled, "group", f"Add it, or pass --ignore {roles.group!r}.")
         # A bag that the table says nothing about stands alone.
         source.groups[ungrouped] = [f"bag {name}" for name in ids.filter(ungrouped).to_pylist()]
-    source.notes = [*source.notes, roles.describe(side.origin)]
+    strays = stray_word_notes(labels, side.decimal, side.origin)
+    source.notes = [*source.notes, roles.describe(side.origin), *strays]
 
 
 class _WithInstanceLabels(WrappedSource):

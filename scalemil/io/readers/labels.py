@@ -10,13 +10,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from scalemil.errors import InputError
-from scalemil.io.readers.options import Options
+from scalemil.io.readers.options import Options, listed
 from scalemil.io.readers.roles import LABEL_PREFIX
 
-MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>"})
-_TRUTHS = {"true": True, "false": False}
+_FAILED_FORMULAS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
+MISSING = frozenset({"", "?", "na", "n/a", "nan", "null", "<na>", *_FAILED_FORMULAS})
+TRUTHS = {"true": True, "false": False}
 # A leading zero, as in 007, marks a code and not a number.
 _NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_GROUPED = {
+    mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{other}' \u00a0\u202f]\d{{3}})+(\{mark}\d*)?")
+    for mark, other in (".,", ",.")
+}
 _IDS_AT_ONCE = 2**16
 
 
@@ -55,18 +60,24 @@ def _composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+def ungrouped(cell: str, decimal: str) -> str:
+    """With a plain minus sign, and with no marks between thousands."""
+    cell = cell.replace("−", "-")
+    return re.sub(rf"[^\d+\-{decimal}]", "", cell) if _GROUPED[decimal].fullmatch(cell) else cell
+
+
 def cell_value(cell: Any, decimal: str = ".") -> Any:
     """What a label in a text file stands for: None, a truth value, a number, or itself."""
     if not isinstance(cell, str):
         return None if cell != cell else cell
     if cell.lower() in MISSING:
         return None
-    spelled = cell.replace(decimal, ".").replace("−", "-")
+    spelled = ungrouped(cell, decimal).replace(decimal, ".")
     if _NUMBER.fullmatch(spelled) and np.isfinite(number := float(spelled)):
         if spelled.lstrip("+-").isdigit():
             return int(spelled) if abs(number) < 2**63 else cell
         return int(number) if number.is_integer() and abs(number) < 2**53 else number
-    return _TRUTHS.get(cell.lower(), _composed(cell))
+    return TRUTHS.get(cell.lower(), _composed(cell))
 
 
 def distinct_cells(column: Any) -> tuple[list[Any], np.ndarray]:
@@ -88,6 +99,16 @@ def typed(cells: Sequence[Any], decimal: str = ".") -> np.ndarray:
         [None if value is None else _composed(cell) for cell, value in zip(cells, values, strict=True)],
         object,
     )
+
+
+def stray_word_notes(labels: np.ndarray | None, decimal: str | None, origin: str) -> list[str]:
+    """One word among the numbers of a text file makes every label text, which is easily missed."""
+    if labels is None or decimal is None or labels.dtype.kind != "O":
+        return []
+    cells = list(dict.fromkeys(filter(None, labels)))
+    words = [cell for cell in cells if isinstance(cell_value(cell, decimal), str)]
+    stray = 0 < 2 * len(words) < len(cells)
+    return [f"{origin}: labels are read as text, not numbers, because of {listed(words, 3)}"] if stray else []
 
 
 def as_array(column: Any) -> np.ndarray:
@@ -153,7 +174,9 @@ def _one_column(column: Any, options: Options, decimal: str | None, title: str) 
         return as_array(column), None
     cells, codes = distinct_cells(column)
     values = np.array([cell or None for cell in cells], object) if decimal is None else typed(cells, decimal)
-    if mark := options.label_separator or (_separator(cells, title) if values.dtype.kind == "O" else None):
+    # "1,200" may be a number or a set.
+    worded = values.dtype.kind == "O" or (decimal == "." and any("," in cell for cell in cells if cell))
+    if mark := options.label_separator or (_separator(cells, title) if worded else None):
         matrix, names = _sets_in_cells(cells, mark)
         return matrix[codes], names
     if decimal is not None and values.dtype.kind == "O":

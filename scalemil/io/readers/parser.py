@@ -5,9 +5,8 @@ what spreadsheets add and names the line of whatever is wrong.
 """
 
 import csv
-import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -22,7 +21,7 @@ from scalemil.engine.progress import progress_bar
 from scalemil.errors import InputError
 from scalemil.io.readers.dialect import NUMBER, Dialect, is_comment, split_lines
 from scalemil.io.readers.grouping import find_runs
-from scalemil.io.readers.labels import MISSING
+from scalemil.io.readers.labels import MISSING, TRUTHS, ungrouped
 from scalemil.io.readers.roles import Roles
 from scalemil.io.readers.tables import Piece
 from scalemil.io.readers.text import Stretch, TextFile
@@ -33,17 +32,11 @@ STRETCH_BYTES = 2 * 2**20
 # Text, its copies, and a double for as few as two characters.
 _MEMORY_A_BYTE = 12
 _NO_ROW = "^($|[#%]|//)"
-_GROUPED = {
-    mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{other}' \u00a0\u202f]\d{{3}})+(\{mark}\d*)?")
-    for mark, other in (".,", ",.")
-}
 
 
 def parse_number(cell: str, decimal: str) -> float:
     """Raises ValueError unless `cell` is a number with this decimal mark."""
-    cell = cell.replace("−", "-")
-    if _GROUPED[decimal].fullmatch(cell):
-        cell = re.sub(rf"[^\d+\-{decimal}]", "", cell)
+    cell = ungrouped(cell, decimal)
     if "_" in cell or ("." if decimal == "," else ",") in cell:
         raise ValueError(cell)
     return float(cell.replace(",", "."))
@@ -121,6 +114,8 @@ class Parser:
 
     def __init__(self, file: TextFile, dialect: Dialect, roles: Roles) -> None:
         self.file, self.dialect, self.roles = file, dialect, roles
+        #: For messages, where rows do not name their bag.
+        self.bag_in_line: Mapping[int, str] = {}
         self.place = {name: at for at, name in enumerate(dialect.names)}
         words = [name for name, *others in roles.columns.values() if not others and self._holds_words(name)]
         self.texts = sorted({*roles.keys, *words}, key=self.place.__getitem__)
@@ -135,7 +130,7 @@ class Parser:
             raise InputError(f"Column {both[0]!r} of {file.name} is given two roles. Choose one.")
 
     def _holds_words(self, name: str) -> bool:
-        cells = [row[self.place[name]] for row in self.dialect.rows if len(row) > self.place[name]]
+        cells = self.dialect.first_cells(name)
         return any(cell.lower() not in MISSING and not NUMBER.fullmatch(cell) for cell in cells)
 
     def stretches(self) -> Iterator[Stretch]:
@@ -146,10 +141,19 @@ class Parser:
 
     def cells(self, stretch: Stretch) -> Cells:
         cells = self._quickly(stretch)
-        # With no number to stumble on, a blank row or a comment passes for text.
-        if cells and (self.numbers or not pc.any(pc.match_substring_regex(cells.texts[0], _NO_ROW)).as_py()):
-            return cells
-        return self._carefully(self._rows(stretch))
+        return (
+            cells if cells and not self._may_have_other_rows(cells) else self._carefully(self._rows(stretch))
+        )
+
+    def _may_have_other_rows(self, cells: Cells) -> bool:
+        """The kernel takes for data a repeated header, blank row or comment with no number to stumble on."""
+        if not self.texts:
+            return False
+        first = cells.texts[0]
+        # A file that was joined on may bring its byte-order mark.
+        if self.dialect.n_named and pc.any(pc.equal(pc.utf8_trim(first, "\ufeff "), self.texts[0])).as_py():
+            return True
+        return not self.numbers and bool(pc.any(pc.match_substring_regex(first, _NO_ROW)).as_py())
 
     def _with_lists(self, stretch: Stretch) -> Piece:
         name, rows = self.lists[0], list(self._rows(stretch))
@@ -169,6 +173,10 @@ class Parser:
     def _piece(self, cells: Cells) -> Piece:
         runs = find_runs(cells.texts, self.roles, cells.lines)
         keys = pa.table(list(map(_tidy, runs.keys.columns)), runs.keys.column_names)
+        return Piece(replace(runs, keys=keys), *self.instances(cells))
+
+    def instances(self, cells: Cells) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The features, and the per-instance columns."""
         columns = {}
         for role, names in self.roles.columns.items():
             if names[0] in self.texts:
@@ -176,7 +184,7 @@ class Parser:
             else:
                 slots = [self._slots[name] for name in names]
                 columns[role] = cells.numbers[:, slots if len(slots) > 1 else slots[0]]
-        return Piece(replace(runs, keys=keys), cells.numbers[:, : len(self.roles.features)], columns)
+        return cells.numbers[:, : len(self.roles.features)], columns
 
     def _quickly(self, stretch: Stretch) -> Cells | None:
         data, n_texts = np.frombuffer(stretch.data, np.uint8), len(self.texts)
@@ -209,7 +217,9 @@ class Parser:
                 if any(cell.count(dialect.delimiter) >= needed - 1 for cell in broken):
                     raise InputError(f"{self.file.name}, line {line}: a quote is left open. Close it.")
                 # Files that were joined end to end repeat their header.
-                n_titles = dialect.n_named and sum(map(str.__eq__, row, dialect.names))
+                n_titles = dialect.n_named and sum(
+                    map(str.__eq__, [row[0].lstrip("\ufeff"), *row[1:]], dialect.names)
+                )
                 if n_titles < max(dialect.n_named - 1, 2):
                     yield line, row
         except csv.Error as error:
@@ -241,17 +251,20 @@ class Parser:
                 return number
         except ValueError:
             number = None
-        if cell.lower() in ("true", "false"):
-            return float(cell.lower() == "true")
+        if cell.lower() in TRUTHS:
+            return float(TRUTHS[cell.lower()])
         gap = number is not None or cell.lower() in MISSING
         if gap and self._slots[name] >= len(self.roles.features):
             return np.nan
-        remedy = f"Correct it, or pass --ignore {name!r}." if self.roles.bag else "Correct it."
+        remedy = (
+            f"Correct it, or pass --ignore {name!r}." if self.roles.bag or self.bag_in_line else "Correct it."
+        )
         remedy = "Fill in the value, or remove the row." if gap else remedy
         if not gap and NUMBER.fullmatch(cell):
             remedy = f"The decimal mark was taken to be {self.dialect.decimal!r}; --decimal changes that."
         shown = repr(cell[:60]) if cell else "empty"
-        bag = f" of bag {row[self.place[self.roles.bag]]!r}" if self.roles.bag else ""
+        owner = row[self.place[self.roles.bag]] if self.roles.bag else self.bag_in_line.get(line)
+        bag = f" of bag {owner!r}" if owner else ""
         raise InputError(
             f"{self.file.name}, line {line}: feature {name!r}{bag} is {shown}, "
             f"not a {'finite ' if number is not None else ''}number. {remedy}"

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -18,6 +18,7 @@ LABEL = ("bag_?(class_?)?(labels?|class|target)", "labels?|class|class_?label|ta
 GROUP = ("groups?|group_?id", f"(patient|subject|donor){_SUFFIX}", "case(_?(id|name|no|nr|number))?")
 INSTANCE_LABEL = ("inst(ance)?_?(class_?)?(labels?|class)",)
 FEATURES = ("features|feats|instances|embeddings?|vector|x",)
+REMARK = ("remarks?|comments?|notes?|descriptions?",)
 # Columns named so are kept for each instance; several named ``label_*`` are a label matrix.
 KEPT_PREFIX, LABEL_PREFIX = "meta_", "label_"
 _COORDS = re.compile("coords?(_?[0-2xyz])?|[xyz]_coord")
@@ -27,6 +28,7 @@ _BOOKKEEPING = re.compile(
 )
 _WORD, _HUMP = re.compile(r"[^\W_]+"), re.compile("(?<=[a-z])(?=[A-Z])")
 _RESERVED = re.compile("|".join((*BAG, *LABEL, *GROUP, *INSTANCE_LABEL, _BOOKKEEPING.pattern)))
+_REMARK = re.compile(REMARK[0])
 _NARROWEST_EMBEDDING = 8
 
 
@@ -156,6 +158,7 @@ def assign_roles(
     options: Options,
     *,
     lists: Sequence[str] = (),
+    holds_words: Callable[[str], bool] = lambda name: False,
     needs_bag: bool = True,
     features: bool = True,
 ) -> Roles:
@@ -190,7 +193,8 @@ def assign_roles(
         # y is no rival to a column that is plainly the label.
         plainly = bool(roles.labels) and all(is_usual(name, LABEL[:2]) for name in roles.labels)
         allowed = place + [name for name in names.all if plainly and names.plain[name] == "y"]
-        roles.features = _remaining_features(names, lists, taken, allowed)
+        remarks = {name for name in names.all if _REMARK.fullmatch(names.plain[name]) and holds_words(name)}
+        roles.features = _remaining_features(names, lists, taken | remarks, allowed)
     if options.max_label and "instance_label" not in roles.columns:
         roles.columns["instance_label"], roles.labels = roles.labels, []
     roles.columns = {role: parts for role, parts in roles.columns.items() if parts}

@@ -162,7 +162,10 @@ def table_roles(schema: Any, options: Options, origin: str) -> tuple[Roles, bool
     shapes = dict(zip(schema.names, map(depth_and_leaf, schema.types), strict=True))
     lists = [name for name, (depth, leaf) in shapes.items() if depth and is_number(leaf)]
     nested = any(shapes[name][0] == 2 for name in lists)
-    roles = assign_roles(Names(schema.names, origin), options, lists=lists, needs_bag=not nested)
+    names = Names(schema.names, origin)
+    roles = assign_roles(
+        names, options, lists=lists, holds_words=lambda name: is_text(shapes[name][1]), needs_bag=not nested
+    )
     check_width(origin, len(roles.features))
     for name in roles.features:
         if shapes[name][0] > 2 or not (is_number(leaf := shapes[name][1]) or is_text(leaf)):

@@ -53,6 +53,8 @@ FORMS = {
     "titles": "sep=;\nExport 2024;;;\n;;;\n" + GERMAN,
     "comments": "# made by hand, in 2 days\n" + CLEAN + "# the end\n",
     "header as a comment": "# " + CLEAN,
+    "units": CLEAN.replace("mass\n", "mass\n,,mm²,kg\n"),
+    "remarks": CLEAN.replace("\n", ",\n").replace("mass,", "mass,Remarks").replace("-2,\nM", "-2,seen\nM"),
     "blank rows": CLEAN.replace("\n", "\n\n,,,\n"),
     "blank columns": "\n".join(f",{line},," for line in CLEAN.splitlines()),
     "letter case": CLEAN.replace("bag,label", "Bag ID,LABEL"),
@@ -246,6 +248,7 @@ def test_columns_by_number_or_by_comment(write):
         ('bag,f,label\na,1,x\nb,2,"y\nc,3,x\n', r"line 3: a quote is left open"),
         ("bag;label;f\na;1;1.234\nb;0;2.500\n", r"ambiguous.*--decimal"),
         ("bag;label;f\na;1;1,5\nb;0;2,5\nc;0;2.5\n", r"line 4.*--decimal"),
+        ("bag,label,f\na,1,1\nb,0,2\nTotal,1,3\n", r"line 4: 'Total' looks like a row of totals"),
         ("bag,label,class,f\na,1,1,1\n", r"ambiguous.*--label"),
         ("bag,label,f\na,Yes,1\nb,yes,1\n", r"both 'Yes' and 'yes'"),
         ("sample,f,g\na,1,2\n", r"--bag"),
@@ -335,3 +338,48 @@ def test_s3_without_its_package_names_the_extra(monkeypatch):
     monkeypatch.setattr(fsspec.core, "url_to_fs", missing)
     with pytest.raises(sm.InputError, match=r'pip install "\.\[s3\]"'):
         sm.open_bags("s3://bucket/bags.zarr")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_joined_files_whose_header_could_pass_for_data(encoding, write):
+    data = write(b"".join(f"bag,0,1\n{row}\n".encode(encoding) for row in ("a,5,6.5", "b,7,8.5")))
+    labels = write(b"".join(f"bag,label\n{row}\n".encode(encoding) for row in ("a,1", "b,0")), "labels.csv")
+    bags = sm.open_bags(data, labels=labels)
+    assert (bags.ids.tolist(), bags.labels.tolist()) == (["a", "b"], [1, 0])
+
+
+def test_a_decimal_comma_between_commas_needs_its_quotes(write):
+    with pytest.raises(sm.InputError, match="line 4: there are 4 cells"):
+        sm.open_bags(write('bag,f,g\na,"1,5","2,5"\na,"3,5","4,5"\nb,1,2,"3,5"\n'))
+    with pytest.raises(sm.InputError, match="line 4: there are 4 cells"):
+        sm.open_bags(write('bag,f,g\na,"1,5","2,5"\na,"3,5","4,5"\nb,"1,5",2,3\n'))
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        'bag,label\na,"1,200.5"\nb,"3,000"\n',
+        "bag;label\na;1.200,5\nb;3.000\n",
+        "bag;label\na;1\u00a0200,5\nb;3\u00a0000\n",
+    ],
+)
+def test_labels_with_thousands_marks_are_numbers(table, write):
+    bags = sm.open_bags(write("bag,f\na,1\nb,2\n"), labels=write(table, "labels.csv"))
+    assert bags.labels.tolist() == [1200.5, 3000]
+
+
+def test_a_stray_word_among_numeric_labels_is_not_silent(write):
+    table = "bag,label,f\na,0.5,1\nb,1.5,2\nc,{},3\n".format
+    with pytest.raises(sm.InputError, match="line 4: bag 'c' has no label"):
+        sm.open_bags(write(table("#DIV/0!")))
+    with pytest.raises(sm.InputError, match="one class or a set"):
+        sm.open_bags(write(table('"1,200"') + "d,1,4\n"))
+    assert "as text, not numbers, because of '<0.1'" in sm.open_bags(write(table("<0.1"))).source.notes[1]
+
+
+def test_remarks_are_left_out_unless_they_are_numbers(write):
+    assert sm.open_bags(write("bag,label,notes,f\na,1,3,2\n")).feature_names == ["notes", "f"]
+    table = pa.table({"bag": ["a"], "label": [1], "notes": ["seen"], "f": [2.0]})
+    assert sm.open_bags(table).feature_names == ["f"]
+    labels = write("bag,grade,comment\na,3,seen\n", "labels.csv")
+    assert sm.open_bags(write("bag,f\na,1\n"), labels=labels).labels.tolist() == [3]

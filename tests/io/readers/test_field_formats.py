@@ -267,3 +267,28 @@ def test_a_listing_with_decimal_commas(write):
     with pytest.raises(sm.InputError, match="--decimal"):
         sm.open_bags(path)
     assert_the_three_bags(sm.open_bags(path, decimal=","))
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "new"),
+    [
+        (RELATIONAL, '10",1', '10",1 % seen, twice'),
+        (RELATIONAL, '10",1', """10",'1' % seen"""),
+        (RELATIONAL, r"7,8\n9,10", r"7, 8,{2}\r\n\n\'9\',\t10, \n"),
+        (FLAT, "9,10,1", "9,10,1\t% seen"),
+        (FLAT, "0,6,0", "0,6,0 % the only one"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_comments_weights_and_escapes_in_rows_of_arff(text, old, new, write):
+    assert old in text
+    assert_the_three_bags(sm.open_bags(write(text.replace(old, new), "data")))
+
+
+def test_relational_arff_keeps_words_of_its_instances(write):
+    head = "@relation r\n@attribute id string\n@attribute bag relational\n@attribute stain string\n"
+    rows = r"""a,"\'dark, red\',1\nblue,2" """ + "\nb,'',\nc,'blue,3'\n"
+    path = write(head + "@attribute f numeric\n@end bag\n@data\n" + rows)
+    bags = sm.open_bags(path, keep="stain", skip_empty=True)
+    assert (bags.ids.tolist(), [bag.tolist() for bag in bags]) == (["a", "c"], [[[1], [2]], [[3]]])
+    assert bags.instance_column("stain").tolist() == ["dark, red", "blue", "blue"]

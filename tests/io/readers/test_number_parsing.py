@@ -61,5 +61,5 @@ def test_anything_else_is_left_to_the_careful_reader(cell):
 @given(st.text('012.,e- \t"', min_size=1, max_size=9), st.sampled_from(", \t"))
 def test_whatever_it_accepts_is_right(line, delimiter):
     if (row := parse([line], 2, delimiter)) is not None:
-        cells = line.split(None if delimiter == " " else delimiter)
+        cells = line.rstrip(delimiter).split(None if delimiter == " " else delimiter)
         assert row.tolist() == [[float(cell.strip().strip('"')) for cell in cells]]
