@@ -18,6 +18,7 @@ MISSING = frozenset({"", "?", "na", "n/a", "nan", "null", "<na>", *_FAILED_FORMU
 TRUTHS = {"true": True, "false": False}
 # A leading zero, as in 007, marks a code and not a number.
 _NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_PLAIN = str.maketrans("−－．０１２３４５６７８９", "--.0123456789")
 _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{other}' \u00a0\u202f]\d{{3}})+(\{mark}\d*)?")
     for mark, other in (".,", ",.")
@@ -61,8 +62,8 @@ def _composed(text: str) -> str:
 
 
 def ungrouped(cell: str, decimal: str) -> str:
-    """With a plain minus sign, and with no marks between thousands."""
-    cell = cell.replace("−", "-")
+    """With plain signs and digits, and with no marks between thousands."""
+    cell = cell if cell.isascii() else cell.translate(_PLAIN)
     return re.sub(rf"[^\d+\-{decimal}]", "", cell) if _GROUPED[decimal].fullmatch(cell) else cell
 
 
