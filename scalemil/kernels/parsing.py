@@ -235,7 +235,7 @@ def unfold_rows(data: np.ndarray, text: np.ndarray, counts: np.ndarray) -> int:
             line += 1
         text[used] = _QUOTE if byte == _APOSTROPHE else byte
         at, used = at + _ONE, used + _ONE
-    return np.int64(used)
+    return int(used)
 
 
 @kernel

@@ -5,19 +5,21 @@ from collections.abc import Iterator
 from copy import copy
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
 import pyarrow as pa
 
 from scalemil.bags.source import Source
+from scalemil.engine import executor
 from scalemil.errors import InputError
 from scalemil.io.readers.arff_syntax import Attribute, read_header, split_row, unquote
 from scalemil.io.readers.dialect import Dialect
 from scalemil.io.readers.grouping import Grouper, find_runs
 from scalemil.io.readers.hidden_labels import refuse_hidden_label
 from scalemil.io.readers.options import MOST_TEXT_COLUMNS, Options, check_limit, check_width, listed
-from scalemil.io.readers.parser import STRETCH_BYTES, Parser, in_parallel
+from scalemil.io.readers.parser import STRETCH_BYTES, Cells, Parser, in_parallel
 from scalemil.io.readers.roles import BAG, GROUP, LABEL, Names, Roles, assign_roles
 from scalemil.io.readers.tables import Piece, spool_pieces
 from scalemil.io.readers.text import Stretch, TextFile
@@ -26,6 +28,15 @@ from scalemil.kernels.parsing import unfold_rows
 _BAG_COLUMN = "(bag)"
 _INNER_WEIGHT = re.compile(rb",\s*\{.*")
 _MEKA = re.compile(r"-C\s+(-?\d+)")
+
+
+class _Rows(NamedTuple):
+    """Whole instances of a bag, still escaped: ``cell[start:stop]``."""
+
+    line: int
+    cell: str
+    start: int
+    stop: int
 
 
 def _declared_labels(file: TextFile, relation: str, names: list[str]) -> list[str]:
@@ -119,36 +130,33 @@ def _flat_piece(parser: Parser, stretch: Stretch) -> Piece:
     return parser(stretch)
 
 
-def _instances(cell: str) -> Iterator[bytes]:
-    """The rows in a bag's cell, still escaped, a few at a time, so that a huge one is not copied whole."""
-    quoted = cell[:1] in ("'", '"') and cell[-1] == cell[0]
-    at, end = int(quoted), 0 if cell == "?" else len(cell) - quoted
-    while at < end:
-        stop = cell.find("\\n", at + STRETCH_BYTES, end)
-        stop = end if stop < 0 else stop
-        yield cell[at:stop].encode()
-        at = stop + 2
+def _batches(cells: dict[int, str]) -> list[list[_Rows]]:
+    """The bags in the cells of some lines, with huge ones cut between rows. Nothing is copied yet."""
+    batches: list[list[_Rows]] = [[]]
+    held = 0
+    for line, cell in cells.items():
+        quoted = cell[:1] in ("'", '"') and cell[-1] == cell[0]
+        at, end = int(quoted), 0 if cell == "?" else len(cell) - quoted
+        while at < end:
+            stop = cell.find("\\n", at + STRETCH_BYTES, end)
+            stop = end if stop < 0 else stop
+            if held > 2 * STRETCH_BYTES:
+                batches.append([])
+                held = 0
+            batches[-1].append(_Rows(line, cell, at, stop))
+            at, held = stop + 2, held + stop - at
+    return batches
 
 
-def _unfolded(parts: list[bytes], lines: list[int]) -> Stretch:
-    """Parts of bags, and the line of each, as a row an instance."""
-    data = np.frombuffer(b"\n".join([*parts, b""]), np.uint8)
-    text, counts = np.empty_like(data), np.zeros(len(parts), np.int64)
+def _parsed(parser: Parser, batch: list[_Rows]) -> Cells:
+    data = np.frombuffer(
+        "".join(f"{cell[start:stop]}\n" for _, cell, start, stop in batch).encode(), np.uint8
+    )
+    text, counts = np.empty_like(data), np.zeros(len(batch), np.int64)
     rows = text[: unfold_rows(data, text, counts)].tobytes()
     rows = _INNER_WEIGHT.sub(b"", rows) if b"{" in rows else rows
-    return Stretch(rows, 0, int(counts.sum()), np.repeat(np.array(lines, np.int64), counts))
-
-
-def _inner_stretches(cells: dict[int, str]) -> Iterator[Stretch]:
-    parts, lines, held = [], [], 0
-    for line, cell in cells.items():
-        for part in _instances(cell):
-            parts.append(part)
-            lines.append(line)
-            if (held := held + len(part)) > 2 * STRETCH_BYTES:
-                yield _unfolded(parts, lines)
-                parts, lines, held = [], [], 0
-    yield _unfolded(parts, lines)
+    lines = np.repeat(np.array([each.line for each in batch], np.int64), counts)
+    return parser.cells(Stretch(rows, 0, len(lines), lines))
 
 
 def _relational_piece(parser: Parser, roles: Roles, names: list[str], at_bag: int, stretch: Stretch) -> Piece:
@@ -158,7 +166,8 @@ def _relational_piece(parser: Parser, roles: Roles, names: list[str], at_bag: in
     parser = copy(parser)
     parser.bag_in_line = dict(zip(bags, keys[roles.bag], strict=True)) if roles.bag else {}
     sizes, parts = np.zeros(len(bags), np.int64), []
-    for rows in map(parser.cells, _inner_stretches({line: cells[at_bag] for line, cells in bags.items()})):
+    batches = _batches({line: cells[at_bag] for line, cells in bags.items()})
+    for rows in executor.run(partial(_parsed, parser), batches, local=True):
         sizes += np.diff(rows.lines.searchsorted(lines, "right"), prepend=0)
         parts.append(parser.instances(rows))
     table = pa.table({name: pa.array(cells, pa.string()) for name, cells in keys.items()})

@@ -31,7 +31,8 @@ def unquote(cell: str) -> str:
 
 def split_row(line: str) -> list[str]:
     """The cells of a line of data, still quoted, without the row's weight or a comment."""
-    line, cells, at = line.strip(), [], 0
+    line, at = line.strip(), 0
+    cells: list[str] = []
     if line.endswith("}") and (weight := _WEIGHT.search(line, max(0, len(line) - 40))):
         line = line[: weight.start()]
     while at < len(line) and (found := _CELL.match(line, at)):
@@ -81,7 +82,8 @@ def read_header(file: TextFile) -> tuple[str, list[Attribute], int]:
     relation = ""
     attributes: list[Attribute] = []
     current = attributes
-    for number, line in file.lines():
+    # In small steps, since the lines after the header may be huge.
+    for number, line in file.lines(size=2**12):
         line = line.strip()
         keyword = line[:10].lower()
         if not line or line.startswith("%"):

@@ -24,7 +24,7 @@ from scalemil.io.readers.grouping import find_runs
 from scalemil.io.readers.labels import MISSING, TRUTHS, ungrouped
 from scalemil.io.readers.roles import Roles
 from scalemil.io.readers.tables import Piece
-from scalemil.io.readers.text import Stretch, TextFile
+from scalemil.io.readers.text import Stretch, TextFile, count_byte
 from scalemil.kernels.parsing import EMPTY, SKIP, TEXT, parse_lines
 
 T = TypeVar("T")
@@ -86,7 +86,7 @@ def in_parallel(
                 yield pending.popleft().result()
             if long:
                 # A few copies of the text, and two of its numbers.
-                budget.require(3 * len(stretch.data) + 16 * stretch.data.count(b","), job)
+                budget.require(3 * len(stretch.data) + 16 * count_byte(stretch.data, b","), job)
             pending.append(pool.submit(function, stretch))
             advance(len(stretch.data))
         while pending:

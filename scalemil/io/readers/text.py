@@ -47,9 +47,10 @@ def inner_suffix(path: Path) -> str:
     return (path.with_suffix("") if path.suffix.lower() in _UNPACKERS else path).suffix.lower()
 
 
-def _count(data: bytes, byte: bytes) -> int:
+def count_byte(data: bytes, byte: bytes) -> int:
     """Several times faster than `bytes.count`."""
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == byte[0]))
+    values = np.frombuffer(data, np.uint8)
+    return sum(int(np.count_nonzero(values[at : at + 2**20] == byte[0])) for at in range(0, len(data), 2**20))
 
 
 @dataclass(frozen=True)
@@ -129,12 +130,12 @@ class TextFile:
             for _ in range(skip):
                 self._rest_of_line(stream)
             while data := self._whole_lines(stream, size):
-                while quoted and b'"' in data and _count(data, b'"') % 2 and len(data) < 2 * size:
+                while quoted and b'"' in data and count_byte(data, b'"') % 2 and len(data) < 2 * size:
                     if not (more := self._whole_lines(stream, size // 64 + 1)):
                         break
                     data += more
                 data = data.removeprefix(codecs.BOM_UTF8) if line == 1 else data
-                yield (stretch := Stretch(data, line, _count(data, b"\n")))
+                yield (stretch := Stretch(data, line, count_byte(data, b"\n")))
                 line += stretch.n_lines
 
     def _whole_lines(self, stream: TextIO, size: int) -> bytes:
