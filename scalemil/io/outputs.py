@@ -1,14 +1,18 @@
 """Output files that appear whole or not at all, and never replace a file unasked."""
 
 import errno
+import gzip
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from scalemil.engine import executor, settings
 from scalemil.engine.budget import format_bytes
 from scalemil.engine.caching import spill_folder
 from scalemil.errors import StoreError
@@ -78,3 +82,15 @@ def output_file(path: Any, overwrite: bool) -> Iterator[BinaryIO]:
             check_writable(path, overwrite)
             with target.reaching():
                 target.fs.put_file(file.name, target.path)
+
+
+def write_text(parts: Iterable[Any], path: Any, overwrite: bool) -> None:
+    """Write bytes end to end. A name that ends in ``.gz`` compresses them."""
+    with output_file(path, overwrite) as file:
+        file.writelines(_gzipped(iter(parts)) if str(path).lower().endswith(".gz") else parts)
+
+
+def _gzipped(parts: Iterator[Any]) -> Iterator[bytes]:
+    """A gzip file may have many members, so threads can make one each."""
+    while some := list(islice(parts, 2 * settings.workers())):
+        yield from executor.run(partial(gzip.compress, compresslevel=1), some, local=True)

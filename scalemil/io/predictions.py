@@ -21,7 +21,7 @@ from scalemil.engine.blocks import Blocks, load_through
 from scalemil.engine.planning import plan_blocks
 from scalemil.errors import StoreError
 from scalemil.io.locations import Location, is_parquet, locate
-from scalemil.io.outputs import check_writable, output_file, writing_to
+from scalemil.io.outputs import check_writable, write_text, writing_to
 from scalemil.io.results import as_arrow, as_csv, write_results
 
 _BAGS_A_BATCH = 2**19
@@ -143,6 +143,5 @@ def write_predictions(model: Any, bags: Bags, path: Any, *, overwrite: bool = Fa
     elif is_parquet(path):
         write_results(prediction_batches(model, bags), path, overwrite=overwrite)
     else:
-        with output_file(path, overwrite) as file:
-            for number, lines in enumerate(prediction_batches(model, bags, as_csv)):
-                file.writelines(lines[number > 0 :])
+        batches = enumerate(prediction_batches(model, bags, as_csv))
+        write_text((part for number, lines in batches for part in lines[number > 0 :]), path, overwrite)

@@ -1,9 +1,7 @@
 """Bags as CSV with a row an instance, and as Weka's relational ARFF. Numbers read back exactly."""
 
-import gzip
 from collections.abc import Iterator
-from functools import partial
-from itertools import islice
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,7 +11,6 @@ import pyarrow.compute as pc
 
 from scalemil.bags.block import Block
 from scalemil.bags.collection import Bags, as_bags
-from scalemil.engine import executor, settings
 from scalemil.errors import InputError
 from scalemil.io.exporters.rows import (
     bag_table,
@@ -22,7 +19,7 @@ from scalemil.io.exporters.rows import (
     feature_titles,
     label_columns,
 )
-from scalemil.io.outputs import output_file
+from scalemil.io.outputs import write_text
 from scalemil.io.readers.arff_syntax import quote
 from scalemil.io.readers.labels import is_text
 from scalemil.io.readers.options import LONGEST_LINE, MOST_TEXT_COLUMNS, check_limit
@@ -89,17 +86,9 @@ def _csv_parts(bags: Bags) -> Iterator[bytes]:
             yield _lines(starts[rows].to_numpy(), _number_rows(block.values[rows]), b"\n")
 
 
-def _gzipped(parts: Iterator[bytes]) -> Iterator[bytes]:
-    """A gzip file may have many members, so threads can make one each."""
-    while some := list(islice(parts, 2 * settings.workers())):
-        yield from executor.run(partial(gzip.compress, compresslevel=1), some, local=True)
-
-
 def write_csv(bags: Any, path: Any, *, overwrite: bool = False) -> None:
     """Write a row an instance: bag, labels, group, per-instance columns, features. ``.gz`` compresses."""
-    parts = _csv_parts(_for_text(bags))
-    with output_file(path, overwrite) as file:
-        file.writelines(_gzipped(parts) if str(path).lower().endswith(".gz") else parts)
+    write_text(_csv_parts(_for_text(bags)), path, overwrite)
 
 
 def _arff_label(column: Any) -> tuple[str, list[str]]:
@@ -137,10 +126,10 @@ def write_arff(bags: Any, path: Any, *, overwrite: bool = False) -> None:
     starts = np.array([f'{name},"'.encode() for name in ids], object)
     tails = zip(['"'] * len(ids), *(cells for _, cells in labels.values()), strict=True)
     ends = np.array([(",".join(cells) + "\n").encode() for cells in tails], object)
-    with output_file(path, overwrite) as file:
-        file.write("\n".join(header).encode())
-        for block in blocks_in_order(bags):
-            file.writelines(_arff_parts(block, starts[block.positions], ends[block.positions]))
+    rows = (
+        _arff_parts(block, starts[block.positions], ends[block.positions]) for block in blocks_in_order(bags)
+    )
+    write_text(chain(["\n".join(header).encode()], chain.from_iterable(rows)), path, overwrite)
 
 
 def _arff_parts(block: Block, starts: np.ndarray, ends: np.ndarray) -> Iterator[bytes]:

@@ -1,3 +1,4 @@
+import gzip
 import json
 import shutil
 import subprocess
@@ -62,12 +63,12 @@ def test_text_round_trip_is_exact(name, bags, tmp_path_factory, contents):
     assert back.label_names == bags.label_names
 
 
-@pytest.mark.parametrize("name", ["data.csv", "data.csv.gz", "data.arff"])
+@pytest.mark.parametrize("name", ["data.csv", "data.csv.gz", "data.arff", "data.arff.gz"])
 def test_text_is_written_in_parts_of_bags(name, tmp_path, contents, monkeypatch):
     monkeypatch.setattr(text, "_VALUES_AT_ONCE", 4)
     bags = sm.Bags.from_arrays(np.split(np.arange(40.0).reshape(-1, 2) / 3, [1, 12, 13]), [0, 1, 0, 1])
     with sm.config(block_size=300):
-        (sm.write_arff if name.endswith("arff") else sm.write_csv)(bags, tmp_path / name)
+        (sm.write_arff if "arff" in name else sm.write_csv)(bags, tmp_path / name)
     assert contents(sm.open_bags(tmp_path / name)) == contents(bags)
     monkeypatch.setattr(text, "LONGEST_LINE", 200)
     with pytest.raises(sm.InputError, match="Bag '1' needs an ARFF line"):
@@ -124,3 +125,11 @@ def test_convert_refuses_and_leaves_nothing(cli, write, tmp_path):
     assert "--append" in cli("convert", good, "new.parquet", "--append", fails=True)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["bad.csv", "data.csv"]
     assert good.read_text() == "bag,label,f\na,1,7\n"
+
+
+def test_predictions_named_gz_are_compressed(tmp_path):
+    bags = sm.make_bags(30, 3, 2)
+    model = sm.PoolingClassifier().fit(bags)
+    for name in ("plain.csv", "packed.csv.gz"):
+        sm.write_predictions(model, bags, tmp_path / name)
+    assert gzip.decompress((tmp_path / "packed.csv.gz").read_bytes()) == (tmp_path / "plain.csv").read_bytes()
