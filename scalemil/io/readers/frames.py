@@ -11,7 +11,7 @@ from scalemil.bags.source import Source
 from scalemil.engine import budget
 from scalemil.errors import InputError
 from scalemil.io.readers.arrays import packed
-from scalemil.io.readers.grouping import BYTES_A_RUN, Grouper
+from scalemil.io.readers.grouping import BYTES_A_RUN, Grouper, find_runs
 from scalemil.io.readers.hidden_labels import refuse_hidden_label
 from scalemil.io.readers.narrowing import narrow
 from scalemil.io.readers.options import Options
@@ -67,8 +67,7 @@ def _from_numpy_columns(frame: Any, options: Options) -> Source | None:
     """pandas holds its columns of numbers as matrices, which are far quicker to take whole, if they fit."""
     names, kinds = list(map(str, frame.columns)), frame.dtypes.tolist()
     plain = np.array([isinstance(kind, np.dtype) and kind.kind in "fiu" for kind in kinds], bool)
-    cost = (3 * 8 * len(names) + 4 * BYTES_A_RUN) * len(frame)
-    if 2 * plain.sum() <= len(names) or not budget.fits(cost):
+    if 2 * plain.sum() <= len(names) or not budget.fits(BYTES_A_RUN * len(frame)):
         return None
     others = iter(as_arrow_table(frame.iloc[:, ~plain]).schema.types)
     types = [
@@ -80,9 +79,15 @@ def _from_numpy_columns(frame: Any, options: Options) -> Source | None:
     if not plain[features].all():
         return None
     table = as_arrow_table(frame.iloc[:, [place[name] for name in dict.fromkeys(roles.keys + roles.kept)]])
+    runs = find_runs(table, roles, np.arange(len(table)))
+    n_bytes = len(frame) * len(features) * np.result_type(*{kinds[at] for at in features}).itemsize
+    if not budget.fits(3 * n_bytes + 4 * BYTES_A_RUN * len(runs.lengths)):
+        return None
+    grouper = Grouper(roles, _ORIGIN)
+    grouper.add(runs)
     values = frame.iloc[:, as_slice(features)].to_numpy()
     values = narrow(row_major(values, np.empty(values.shape, values.dtype)), options.dtype, _ORIGIN)
-    source = packed(values, Grouper.of(table, roles, _ORIGIN), options, to_columns(table, roles, _ORIGIN))
+    source = packed(values, grouper, options, to_columns(table, roles, _ORIGIN))
     source.feature_names = roles.features
     return source
 

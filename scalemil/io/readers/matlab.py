@@ -55,7 +55,8 @@ def _vector(value: Any) -> np.ndarray:
 
 
 def _whole_as_integers(values: np.ndarray) -> np.ndarray:
-    return values.astype(np.int64) if (np.abs(values) < 2**53).all() and (values % 1 == 0).all() else values
+    whole = (np.abs(values) < 2**53).all() and (values.dtype.kind != "f" or (values % 1 == 0).all())
+    return values.astype(np.int64) if whole else values
 
 
 def _is_cell_of_bags(value: Any) -> bool:
@@ -147,9 +148,9 @@ def from_columns(variables: dict[str, Any], names: Names, options: Options) -> S
     label = names.one(options.label, "--label", needed=options.labels is None)
     if label := label or (names.usual(LABEL, "--label", ()) if options.label is None else None):
         keys[label] = _vector(variables[label])
-        ids, which = np.unique(keys[bag], return_inverse=True)
-        if len(keys[label]) == len(ids) != len(which) and ids.dtype.kind == "i":
-            keys[label] = keys[label][which]
+        if len(keys[label]) != len(keys[bag]) and keys[bag].dtype.kind == "i":
+            ids, which = np.unique(keys[bag], return_inverse=True)
+            keys[label] = keys[label][which] if len(keys[label]) == len(ids) else keys[label]
     source = group_matrix(values, keys, options, names.origin)
     source.notes = [f"{source.notes[0]}; features = {features!r}"]
     return source

@@ -141,10 +141,7 @@ class Contents:
                 f"{self._draft.store}. Give the same columns in the same order."
             )
         self._described["feature_names"] = ours or names
-        self._described["attributes"] = {
-            **bags.source.attributes,
-            **self._described["attributes"],
-        }
+        self._described["attributes"] = {**bags.source.attributes, **self._described["attributes"]}
         if ids is None and (bags.source.ids is not None or not self.n_bags):
             ids = bags.given_ids
         columns = {"ids": ids, "labels": bags.labels, "groups": bags.groups}

@@ -99,7 +99,8 @@ class BagWriter:
             if self._skip_empty:
                 return
             raise InputError(f"Bag {name} has no instances. Remove it, or leave it out with skip_empty=True.")
-        if not (finite := np.isfinite(bag)).all():
+        # For a small bag, counting takes half the time of `all`.
+        if np.count_nonzero(finite := np.isfinite(bag)) < bag.size:
             row, feature = np.argwhere(~finite)[0]
             raise InputError(non_finite_message(name, row, str(feature), bag[row, feature]))
         if columns or self._column_shapes != {}:

@@ -166,3 +166,10 @@ def test_damage_and_change_are_noticed(tmp_path):
     path.write_bytes(whole.replace(VALUES[3].tobytes(), VALUES[4].tobytes()))
     with pytest.raises(sm.StoreError, match="damaged"):
         sm.open_bags(path).load()
+
+
+def test_a_frame_that_fits_three_times_is_taken_whole(monkeypatch):
+    values = np.random.default_rng(0).random((2000, 48), np.float32)
+    frame = pd.DataFrame(values).add_prefix("f").assign(bag=np.arange(2000) // 20, label=1)
+    monkeypatch.setattr(frames.budget, "fits", lambda needed: needed < 4 * values.nbytes)
+    assert np.array_equal(sm.Bags.from_table(frame).source.values, values)
