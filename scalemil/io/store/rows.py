@@ -30,8 +30,6 @@ from scalemil.io.store.values import cast, typed
 _BLOCKS_A_TASK = 8
 _LEAST_TASKS = 16
 _MOST_TASKS = 4096
-# So few chunks are joined before a cluster would have answered.
-_FEW_JOINS = 8
 
 
 class RowWriter:
@@ -94,7 +92,6 @@ def join_pieces(arrays: list[StoredArray], n_old: int, work: Location, local: bo
             _, start, count, name = file.split(".", 3)
             found[name, int(start) // by_name[name].height].append((int(start), int(count)))
     tasks = [(by_name[name], number, n_old, pieces) for (name, number), pieces in found.items()]
-    local = local or (work.is_local and len(tasks) <= _FEW_JOINS)
     task_bytes = 3 * max(array.chunk_bytes for array in arrays)
     executor.run(
         partial(_join, work), tasks, title="Joining", unit="chunks", task_bytes=task_bytes, local=local
