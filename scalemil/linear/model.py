@@ -1,12 +1,15 @@
 """A fitted linear model, and fitting several of them in shared passes."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from scalemil.bags.block import Rows
 from scalemil.base.parameters import check_choice, check_positive
@@ -20,11 +23,12 @@ from scalemil.linear.calibration import fit_slope
 from scalemil.linear.curvature import work
 from scalemil.linear.losses import LOSSES
 from scalemil.linear.passes import Problem
-from scalemil.linear.solver import Solution, sample_size, solve, working_bytes
+from scalemil.linear.solver import MOST_PASSES, Solution, sample_size, solve, working_bytes
 from scalemil.linear.span import Span
 
 # Outputs get a Hessian each while all of these together take no more multiplications than this.
 _SEPARATE_WORK = 1e10
+_FEW_OUTPUTS, _SHARED_PASSES = 6, 60
 # Neither follows the memory budget, which must not change the model.
 _MOST_SINGLES, _MOST_SPANNING = 2**23, 1024
 
@@ -78,7 +82,17 @@ def fit_linear(
     needed = working_bytes(n_rows, problems, itemsize)
     budget.require(needed, "The linear solver", "use a smaller encoding")
     rows = rows.persist(itemsize * n_rows * width, reserve=needed)
-    solutions = solve(rows, problems, supervision.task.outputs, supervision.total_weight, tol)
+    run = partial(
+        solve, rows, expand=supervision.task.outputs, total_weight=supervision.total_weight, tol=tol
+    )
+    if len(groups) > _FEW_OUTPUTS:
+        groups = [range(n_outputs)]
+        solutions = [_together_first(run, Problem(loss, C, member, groups[0])) for member in members]
+    else:
+        solutions = run(problems)
+    if any(solution.unsolved.any() for solution in solutions):
+        message = f"The linear solver stopped after {MOST_PASSES} passes. Lower C, or scale the features."
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
     if span:
         solutions = [replace(solution, point=span.restore(solution.point)) for solution in solutions]
     calibrate = loss != "logistic" and not regression
@@ -94,6 +108,33 @@ def _groups_sharing_a_hessian(n_rows: int, members: Sequence[range], n_outputs: 
     return [range(n_outputs)]
 
 
+def _together_first(run: Callable[..., list[Solution]], problem: Problem) -> Solution:
+    """Many outputs on few rows. One Hessian for all is far quicker, unless C is large.
+
+    An output that it leaves unsolved goes on with its own. So do a few more, spread from the easiest to the
+    hardest, since held-out scores need an output's own Hessian.
+    """
+    (shared,) = run([problem], most_passes=_SHARED_PASSES)
+    ranks = ((np.arange(_FEW_OUTPUTS) + 0.5) / _FEW_OUTPUTS * len(problem.outputs)).astype(int)
+    chosen = np.union1d(np.flatnonzero(shared.unsolved), np.argsort(shared.objective)[ranks])
+    problems = [replace(problem, outputs=range(at, at + 1)) for at in chosen]
+    alone = _side_by_side(run(problems, starts=list(shared.point[chosen, None])))
+    shared.point[chosen], shared.objective[chosen] = alone.point, alone.objective
+    return replace(alone, point=shared.point, objective=shared.objective, passes=shared.passes + alone.passes)
+
+
+def _side_by_side(solutions: Sequence[Solution]) -> Solution:
+    """One solution with the outputs of each, which have the same held-out rows."""
+    return Solution(
+        np.concatenate([each.point for each in solutions]),
+        np.concatenate([each.objective for each in solutions]),
+        max(each.passes for each in solutions),
+        replace(solutions[0].held_out, targets=np.hstack([each.held_out.targets for each in solutions])),
+        np.hstack([each.held_out_scores for each in solutions]),
+        np.concatenate([each.unsolved for each in solutions]),
+    )
+
+
 def _halved(rows: Rows) -> Rows:
     return replace(rows, values=halved(rows.values))
 
@@ -105,10 +146,7 @@ def check_linear(loss: str, C: Any, tol: float | None = None) -> None:
 
 
 def _assemble(solutions: Sequence[Solution], calibrate: bool) -> LinearModel:
-    point = np.concatenate([solution.point for solution in solutions])
-    rows = solutions[0].held_out
-    scores = np.hstack([solution.held_out_scores for solution in solutions])
-    targets = np.hstack([solution.held_out.targets for solution in solutions])
-    slope = fit_slope(scores, targets, rows.weights / rows.chances) if calibrate else 1.0
-    objective = np.concatenate([solution.objective for solution in solutions])
-    return LinearModel(point[:, :-1], point[:, -1], slope, objective, max(s.passes for s in solutions))
+    whole = _side_by_side(solutions)
+    rows = whole.held_out
+    slope = fit_slope(whole.held_out_scores, rows.targets, rows.weights / rows.chances) if calibrate else 1.0
+    return LinearModel(whole.point[:, :-1], whole.point[:, -1], slope, whole.objective, whole.passes)

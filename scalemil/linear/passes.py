@@ -122,7 +122,7 @@ def _answer(rows: Rows, targets: np.ndarray, weights: np.ndarray, query: Query) 
     targets = targets[:, problem.outputs.start : problem.outputs.stop]
     costs = problem.C * weights
     gradient = np.empty(query.point.shape)
-    if len(gradient) == 1 and values.dtype != np.float64 and values.size >= _LEAST_FUSED:
+    if len(gradient) == 1 and values.itemsize <= 4 and values.size >= _LEAST_FUSED:
         arguments = (query.point[0], LOSS_NAMES.index(problem.loss), targets.ravel(), costs)
         scores, gradient[0, :-1] = scores_and_gradient(
             as_loadable(rows.values), problem.features.start, *arguments

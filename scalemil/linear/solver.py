@@ -9,13 +9,11 @@ Each problem is a generator that yields a query and is sent the answer, so that 
 can share their passes.
 """
 
-import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from scalemil.bags.block import Rows
 from scalemil.engine.blocks import Blocks
@@ -23,7 +21,7 @@ from scalemil.linear.curvature import InverseHessian, work
 from scalemil.linear.losses import LOSSES
 from scalemil.linear.passes import Answer, Problem, Query, Sample, answer_queries, in_shared_passes, scores_at
 
-_MOST_PASSES = 300
+MOST_PASSES = 300
 _HISTORY = 12
 _SAMPLE_BYTES = 192 * 2**20
 _LEAST_SAMPLE = 4096
@@ -48,6 +46,7 @@ class Solution:
     passes: int
     held_out: Sample
     held_out_scores: np.ndarray
+    unsolved: np.ndarray
 
 
 def sample_size(n_rows: int, width: int, n_problems: int = 1) -> int:
@@ -74,15 +73,18 @@ def solve(
     expand: Callable[[np.ndarray], np.ndarray],
     total_weight: float,
     tol: float,
+    starts: Sequence[np.ndarray] | None = None,
+    most_passes: int = MOST_PASSES,
 ) -> list[Solution]:
     """Solve each problem until the objective is within about `tol`, relatively, of its optimum.
 
     `rows` carry the columns ``target``, which `expand` turns into a matrix, and optionally ``weight``.
     """
     runs = []
-    for problem in problems:
+    for at, problem in enumerate(problems):
         size = sample_size(rows.n_bags, len(problem.features), len(problems))
-        runs.append(_minimise(problem, rows.n_bags, size, total_weight, tol))
+        start = starts[at] if starts else np.zeros((len(problem.outputs), len(problem.features) + 1))
+        runs.append(_minimise(problem, start, rows.n_bags, size, total_weight, tol, most_passes))
     return in_shared_passes(rows, runs, answer_queries, expand)[0]
 
 
@@ -114,10 +116,15 @@ def _direction(gradient: np.ndarray, inverse: InverseHessian, history: deque) ->
 
 
 def _minimise(
-    problem: Problem, n_rows: int, size: int, total_weight: float, tol: float
+    problem: Problem,
+    point: np.ndarray,
+    n_rows: int,
+    size: int,
+    total_weight: float,
+    tol: float,
+    most_passes: int,
 ) -> Generator[Query, Answer, Solution]:
     width, whole = len(problem.features), size == n_rows
-    point = np.zeros((len(problem.outputs), width + 1))
     pass_work = n_rows * width * (_WORK_A_VALUE + 2 * len(point)) + _WORK_A_PASS
     passes_a_hessian = work(size, width) / pass_work
     always_fresh = whole and passes_a_hessian <= 2 and len(point) == 1
@@ -140,7 +147,7 @@ def _minimise(
         gap = -slope / 2 * (_ROUGH_MARGIN if inverse.rough else 1)
         # An output stays solved: its history fades while others go on, and with it the estimate of its gap.
         unsolved &= (gap > tol * objective) & (-slope * step > 1e-3 * _NOISE * objective)
-        if not unsolved.any() or passes >= _MOST_PASSES:
+        if not unsolved.any() or passes >= most_passes:
             break
         trial = point + (step * unsolved)[:, None] * direction
         answer = yield Query(problem, trial)
@@ -174,13 +181,11 @@ def _minimise(
             history.clear()
             gaps.clear()
 
-    if unsolved.any():
-        message = f"The linear solver stopped after {passes} passes. Lower C, or scale the features."
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
     if whole and history and problem.loss != "ridge":
         del inverse
         inverse = InverseHessian(problem, point, every_row)
-    return Solution(point, objective, passes, held_out, _leave_one_out(problem, point, inverse, held_out))
+    scores = _leave_one_out(problem, point, inverse, held_out)
+    return Solution(point, objective, passes, held_out, scores, unsolved)
 
 
 def _thin_out(samples: Sequence[Sample]) -> Sample:

@@ -188,3 +188,23 @@ def test_fifty_classes_on_one_hessian_all_finish():
     assert model.model_.passes < 60
     alone = sm.LinearClassifier().fit(X, y == 7)
     assert model.model_.objective[7] == pytest.approx(alone.model_.objective[0], rel=1e-5)
+
+
+@pytest.mark.parametrize("shared_passes", [2, 60])
+def test_classes_that_start_on_one_hessian_end_as_on_their_own(shared_passes, monkeypatch):
+    X, _ = problem(400, 30)
+    y = (X[:, :12] + np.random.default_rng(1).normal(0, 0.05, (400, 12))).argmax(axis=1)
+    monkeypatch.setattr(linear_model, "_SHARED_PASSES", shared_passes)
+    together = sm.LinearClassifier(C=10).fit(X, y)
+    reversed_names = sm.LinearClassifier(C=10).fit(X, 11 - y)
+    assert_allclose(reversed_names.predict_proba(X)[:, ::-1], together.predict_proba(X), atol=2e-3)
+    monkeypatch.setattr(linear_model, "_FEW_OUTPUTS", 12)
+    alone = sm.LinearClassifier(C=10).fit(X, y)
+    assert_allclose(together.decision_function(X), alone.decision_function(X), atol=1e-2)
+    assert together.model_.slope == pytest.approx(alone.model_.slope, rel=0.15)
+
+
+def test_extended_precision_gives_the_same_model():
+    X, y = problem(6000, 50)
+    usual, extended = (sm.LinearClassifier().fit(X.astype(kind), y) for kind in (np.float64, np.longdouble))
+    assert_allclose(extended.coef_, usual.coef_, atol=1e-3)
