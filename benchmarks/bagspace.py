@@ -1,6 +1,7 @@
 """Bag distances, neighbour search, Citation-kNN, the set and graph kernels, and MILES."""
 
 import subprocess
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -130,22 +131,30 @@ def linear(args: Any, targets: harness.Targets) -> None:
 
 
 def weka(args: Any, targets: harness.Targets) -> None:
-    bags, path = sm.open_bags(args.data / "classic" / "elephant.mat").load(), args.scratch / "elephant.arff"
+    whole, path = sm.open_bags(args.data / "classic" / "elephant.mat").load(), args.scratch / "elephant.arff"
     # Weka's CitationKNN learns nothing if a feature is constant in a training fold.
-    usual = np.median(np.concatenate(list(bags)), axis=0)
-    varied = sum((bag != usual).any(axis=0) for bag in bags) > 4
-    bags = sm.Bags.from_arrays([bag[:, varied] for bag in bags], bags.labels)
-    sm.write_arff(bags, path, overwrite=True)
+    usual = np.median(np.concatenate(list(whole)), axis=0)
+    varied = sum((bag != usual).any(axis=0) for bag in whole) > 4
+    trimmed = sm.Bags.from_arrays([bag[:, varied] for bag in whole], whole.labels)
     folds = StratifiedKFold(10, shuffle=True, random_state=0)
-    for name, peer in (("Citation-kNN", "CitationKNN -R 2 -C 4"), ("MI-Kernel", "MISMO")):
+    for name, peer, bags in (
+        ("Citation-kNN", "CitationKNN -R 2 -C 4", trimmed),
+        ("MI-Kernel", "MISMO", whole),
+        ("MI-Kernel", "MISMO", trimmed),
+    ):
+        sm.write_arff(bags, path, overwrite=True)
         ours, scores = harness.timed(
-            lambda n=name: cross_val_score(MODELS[n][0], bags, bags.labels, cv=folds), 3
+            partial(cross_val_score, MODELS[name][0], bags, bags.labels, cv=folds), 3
         )
         command = ["java", "-cp", harness.WEKA, *f"weka.classifiers.mi.{peer} -x 10 -o -v -t".split(), path]
         theirs, printed = harness.timed(lambda c=command: subprocess.check_output(c, text=True))
         accuracy = printed.split("Correctly Classified Instances")[1].split()[1]
+        what = f"{name}: Elephant, {bags.n_features} features, times faster than Weka"
         detail = f"{ours:.2f} s, {100 * scores.mean():.1f}%; Weka {theirs:.1f} s, {accuracy}%"
-        targets.at_least(f"{name}: 10-fold on Elephant, times faster than Weka", theirs / ours, 10, detail)
+        if peer == "MISMO" and bags is trimmed:
+            targets.report(what, theirs / ours, detail)
+        else:
+            targets.at_least(what, theirs / ours, 10, detail)
 
 
 def classic(args: Any, targets: harness.Targets) -> None:

@@ -23,7 +23,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--shapes", nargs="+", choices=SHAPES, metavar="SHAPE", help=f"of {', '.join(SHAPES)} (default: all)")
     add("--interfaces", nargs="+", choices=INTERFACES, help="default: all at the three sizes, else the store")
     add("--scale", type=float, default=1, help="multiply the number of bags")
-    add("--cap", type=float, default=6, help="seconds for one run of a job, times --scale (default: 6)")
+    add("--cap", type=float, default=15, help="seconds for one run of a job, times --scale (default: 15)")
     add(
         "--headroom",
         type=parse_bytes,

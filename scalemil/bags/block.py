@@ -46,6 +46,14 @@ def order_in_bags(keys: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     return order
 
 
+def log_shares(logits: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The logarithms of a softmax within each bag, and of each bag's sum."""
+    starts, sizes = offsets[:-1], np.diff(offsets)
+    tops = np.maximum.reduceat(logits, starts)
+    totals = tops + np.log(np.add.reduceat(np.exp(logits - np.repeat(tops, sizes)), starts))
+    return logits - np.repeat(totals, sizes), totals
+
+
 def as_slice(index: np.ndarray) -> slice | np.ndarray:
     """A slice in place of a run of consecutive numbers, so that indexing copies nothing."""
     if len(index) and index[-1] - index[0] == len(index) - 1 and (index[1:] > index[:-1]).all():
@@ -76,6 +84,21 @@ class Block:
     def owners(self) -> np.ndarray:
         """For each instance, its bag's number within the block."""
         return np.repeat(np.arange(len(self)), self.sizes)
+
+    def run(self, first: int, last: int) -> "Block":
+        """The bags from `first` up to `last`, with nothing copied."""
+        offsets = self.offsets[first : last + 1]
+        columns = {name: column[first:last] for name, column in self.columns.items()}
+        return Block(
+            self.values[offsets[0] : offsets[-1]], offsets - offsets[0], self.positions[first:last], columns
+        )
+
+    def select(self, bags: np.ndarray) -> "Block":
+        """Some of the bags, by mask or number."""
+        sizes = self.sizes[bags]
+        values = self.values.take(expand_ranges(self.offsets[:-1][bags], sizes), axis=0)
+        columns = {name: column[bags] for name, column in self.columns.items()}
+        return Block(values, offsets_of(sizes), self.positions[bags], columns)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

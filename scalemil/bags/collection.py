@@ -106,7 +106,12 @@ class Bags:
             values = self.loader(np.arange(len(self)))().values
         except NonFiniteError as error:
             raise self.explain(error) from None
-        columns = {name: self.instance_column(name) for name in self.source.instance_columns}
+        return self.holding(
+            values, {name: self.instance_column(name) for name in self.source.instance_columns}
+        )
+
+    def holding(self, values: np.ndarray, columns: dict[str, np.ndarray] | None = None) -> "Bags":
+        """The same bags in memory, given their checked instances end to end and any per-instance columns."""
         source = PackedSource(values.view(), self.sizes, columns)
         source.values.flags.writeable = False
         source.checked, source.name, source.feature_names = True, self.source.name, self.feature_names

@@ -35,7 +35,9 @@ def _left_out_errors(
 ) -> np.ndarray:
     """Each bag's squared error when the others vote. A bag's rows name its references, and those it cites."""
     n, rows = len(outputs), np.arange(len(outputs))[:, None]
-    queries, voters = np.divmod(np.union1d(rows * n + references, cited * n + rows), n)
+    votes = np.zeros((n, n), bool)
+    votes[rows, references] = votes[cited, rows] = True
+    queries, voters = np.divmod(np.flatnonzero(votes), n)
     starts = np.searchsorted(queries, rows[:, 0])
     # An imagined abstention keeps a vote among few from being judged by its overconfidence alone.
     totals = np.add.reduceat(weights[voters], starts) + weights.mean()

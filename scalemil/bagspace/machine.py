@@ -13,14 +13,21 @@ from scipy.linalg import lapack, solve_triangular
 
 from scalemil.bags.block import Block, Rows
 from scalemil.bags.collection import Bags
-from scalemil.bagspace.selection import COSTS, gamma_grid, leave_one_out_errors
+from scalemil.bagspace.selection import (
+    COSTS,
+    SAMPLE_BAGS,
+    SAMPLE_INSTANCES,
+    best_pair,
+    gamma_grid,
+    leave_one_out_error,
+)
 from scalemil.bagspace.set_kernel import SetKernel, Weighted
 from scalemil.base.bag_sample import miniature, sample_as_bags
 from scalemil.base.parameters import check_choice, check_count, check_positive, seed_from
 from scalemil.base.predictor import BagClassifier
 from scalemil.base.scaling import Scaler, affordable_sample
 from scalemil.base.targets import Supervision
-from scalemil.engine import budget, executor
+from scalemil.engine import budget
 from scalemil.engine.blocks import Blocks
 from scalemil.engine.caching import Held
 from scalemil.engine.planning import plan_blocks
@@ -32,12 +39,12 @@ from scalemil.neighbors.cells import coarse_centres
 from scalemil.neighbors.distances import fit_frame
 from scalemil.neighbors.search import METHODS
 
-_SAMPLE_BAGS, _SAMPLE_INSTANCES = 512, 16_384
 # The exact way is the default up to these many bags, and multiplications in the Gram matrix.
 _EXACT_BAGS, _EXACT_WORK = 2000, 2e11
 # A direction with less of the kernel than this is float32 rounding.
 _NEGLIGIBLE = 1e-5
 _VALUES_A_STEP = 2**20
+_SAMPLE_A_LANDMARK, _LANDMARK_STEPS = 16, 4
 _INSTEAD = "use method='approximate'"
 
 
@@ -162,7 +169,7 @@ class KernelMachine(BagClassifier):
             task, targets, weights = supervision.task, supervision.targets, supervision.weights
             kept = np.arange(len(bags)) if weights is None else np.flatnonzero(weights)
             classes = targets[kept] if task.kind == "classification" else None
-            sample = miniature(bags[kept], scaler, _SAMPLE_BAGS, _SAMPLE_INSTANCES, seed, classes)
+            sample = miniature(bags[kept], scaler, SAMPLE_BAGS, SAMPLE_INSTANCES, seed, classes)
             gammas = gamma_grid(sample) if self.gamma == "auto" else np.array([self.gamma * unit**2])
             costs, chosen = COSTS if self.C == "auto" else np.array([self.C]), kept[sample.positions]
             kernels = SetKernel(self._kind, Scaler.identity(bags.n_features), gammas)
@@ -174,10 +181,9 @@ class KernelMachine(BagClassifier):
                 grams = kernels.grams(sample_as_bags(sample), None, _INSTEAD)
             else:
                 grams = _grams_on(points, kernels.weigh(sample), gammas)
-            error = partial(leave_one_out_errors, *truth, costs, task.kind != "regression")
-            errors = np.array(executor.run(error, list(grams), local=True))
-            row, column = np.unravel_index(errors.argmin(), errors.shape)
-            self.gamma_, self.C_ = float(gammas[row] / unit**2), float(costs[column])
+            error = partial(leave_one_out_error, *truth, task.kind != "regression")
+            row, self.C_ = best_pair(error, list(grams), costs)
+            self.gamma_ = float(gammas[row] / unit**2)
             whole = grams[row] if len(sample.values) == bags.n_instances else None
         return SetKernel(self._kind, scaler, np.array([self.gamma_ * unit**2])), whole
 
@@ -197,11 +203,13 @@ class KernelMachine(BagClassifier):
         return Expansion(kernel, basis.values, coef, edge_coef, model.intercept, model.slope)
 
     def _landmarks(self, bags: Bags, scaler: Scaler, seed: int) -> np.ndarray:
-        size = max(self.n_components, affordable_sample(32 * self.n_components, bags.n_features))
+        size = max(
+            self.n_components, affordable_sample(_SAMPLE_A_LANDMARK * self.n_components, bags.n_features)
+        )
         sample = scaler(sample_instances(bags, size, seed))
         count = min(self.n_components, len(sample))
         budget.require(32 * count**2, f"A map with {count:,} components", "lower n_components")
-        return coarse_centres(sample, count, seed)
+        return coarse_centres(sample, count, seed, _LANDMARK_STEPS)
 
     def _fit_on_landmarks(
         self, kernel: SetKernel, points: np.ndarray, bags: Bags, supervision: Supervision

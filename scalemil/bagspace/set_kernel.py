@@ -10,7 +10,6 @@ from scalemil.bags.collection import Bags, as_bags
 from scalemil.base.bag_sample import evenly_spaced
 from scalemil.base.parameters import check_choice, check_positive
 from scalemil.base.scaling import Scaler, affordable_sample
-from scalemil.engine.blocks import Blocks
 from scalemil.engine.pairs import one_same_bag, pair_matrix, plan_side
 from scalemil.engine.sampling import sample_instances
 from scalemil.io.models import Saveable
@@ -114,15 +113,18 @@ class SetKernel(Saveable):
             gram[:, :, present[0] : present[-1] + 1] += np.add.reduceat(sums, starts, axis=2)
         return gram * others.factors[:, None] + bags.edges @ others.edges.T
 
-    def _side(self, bags: Bags) -> Blocks[Weighted]:
-        blocks = plan_side(bags).map(self.prepare)
-        # A block meets many others, and preparing large bags costs as much as one such meeting.
-        return blocks if blocks.client else blocks.persist(4 * bags.n_instances * (bags.n_features + 1))
-
     def grams(self, bags: Bags, others: Bags | None, instead: str) -> np.ndarray:
         """A matrix for each of `gammas`. With no `others`, that of `bags` with themselves."""
-        left, right = self._side(bags), None if others is None else self._side(others)
-        depth = len(self.gammas)
+        given, depth = [bags] if others is None else [bags, others], len(self.gammas)
+        sides = [plan_side(each).map(self.prepare) for each in given]
+        if not any(side.client for side in sides):
+            # A block meets many others, and preparing large bags costs as much as one such meeting.
+            reserve = 8 * depth * len(bags) * len(given[-1])
+            for at in reversed(range(len(sides))):
+                nbytes = 4 * given[at].n_instances * (bags.n_features + 1)
+                sides[at] = sides[at].persist(nbytes, reserve=reserve)
+                reserve += nbytes
+        left, right = sides[0], None if others is None else sides[1]
         return pair_matrix(left, right, self.between, title="Computing kernels", instead=instead, depth=depth)
 
 

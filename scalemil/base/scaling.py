@@ -14,7 +14,8 @@ from scalemil.kernels.tiles import standardize
 
 _SAMPLE_SIZE = 16_384
 _SAMPLE_VALUES = 2**24
-_ROUNDING = 1e-13
+#: A feature whose spread is under this share of its mean is constant.
+ROUNDING = 1e-13
 
 
 def affordable_sample(wanted: int, n_features: int) -> int:
@@ -38,7 +39,7 @@ class Scaler(Saveable):
         slabs = np.array_split(sample, -(-sample.size // 2**17))
         mean = sample.mean(axis=0, dtype=np.float64)
         spread = np.sqrt(sum(np.square(slab - mean).sum(axis=0) for slab in slabs) / len(sample))
-        varies = spread > np.maximum(_ROUNDING * np.abs(mean), 1e-35) if scale else True
+        varies = spread > np.maximum(ROUNDING * np.abs(mean), 1e-35) if scale else True
         factor = np.where(varies, 1 / np.where(spread > 0, spread, 1), 0) if scale else np.ones_like(mean)
         scaler = cls(np.stack([mean, factor]))
         return scaler if pca is None else replace(scaler, projection=_principal_axes(scaler(sample), pca))

@@ -7,9 +7,9 @@ its bag. The best leads then move to the mean of the instances that they pick ou
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
-from scipy.stats import rankdata
 
 from scalemil.bags.block import Block
+from scalemil.kernels.separation import separation
 from scalemil.kernels.witnesses import column_maxima, top_rows
 
 _WIDEST_WHITENED = 1024
@@ -27,12 +27,6 @@ def whitener(centred: np.ndarray) -> np.ndarray | None:
     covariance = (rows.T @ rows).astype(np.float64) / len(rows)
     covariance.flat[:: width + 1] += (0.02 + 4 * width / len(rows)) * (covariance.trace() / width or 1)
     return solve_triangular(cholesky(covariance), np.eye(width)).astype(np.float32)
-
-
-def separation(pooled: np.ndarray, positive: np.ndarray) -> np.ndarray:
-    """The AUC of each column of bag scores."""
-    n_positive, n_negative = positive.sum(), (~positive).sum()
-    return (rankdata(pooled, axis=0)[positive].mean(axis=0) - (n_positive + 1) / 2) / n_negative
 
 
 def _merit(pooled: np.ndarray, positive: np.ndarray) -> np.ndarray:

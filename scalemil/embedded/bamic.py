@@ -18,23 +18,26 @@ _STEPS = 50
 _RIDGE = 1e-3
 
 
-def _energies(distances: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Each bag's mean distance to each cluster, less half the mean within that cluster."""
-    members = (labels[:, None] == np.unique(labels)).astype(np.float32)
-    members /= members.sum(axis=0)
-    means = (distances @ members).astype(np.float64)
-    return means - np.einsum("ij,ij->j", means, members) / 2
+def _energies(totals: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """Each bag's mean distance to each cluster, less half the mean within it, from the `totals` of those."""
+    sizes = members.sum(axis=0)
+    means = totals / sizes
+    return means - np.einsum("ij,ij->j", means, members) / (2 * sizes)
 
 
-def _settle(distances: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarray]:
-    """Move bags to the cluster of least energy until none moves: the total energy, and the clusters."""
+def _settle(distances: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+    """Move bags to the cluster of least energy until none moves: the total energy, clusters and energies."""
+    units = np.eye(labels.max() + 1, dtype=np.float32)
+    totals = (distances @ units[labels]).astype(np.float64)
+    energies = _energies(totals, units[labels])
     for _ in range(_STEPS):
-        energies = _energies(distances, labels)
-        moved = energies.argmin(axis=1)
-        if np.array_equal(moved, labels) or len(np.unique(moved)) < energies.shape[1]:
+        chosen = energies.argmin(axis=1)
+        moved = np.flatnonzero(chosen != labels)
+        if not len(moved) or not np.bincount(chosen, minlength=len(units)).all():
             break
-        labels = moved
-    return float(energies[np.arange(len(labels)), labels].sum()), labels
+        totals += distances[moved].T @ (units[chosen[moved]] - units[labels[moved]])
+        labels, energies = chosen, _energies(totals, units[chosen])
+    return float(energies[np.arange(len(labels)), labels].sum()), labels, energies
 
 
 class BAMIC(BagClusterer):
@@ -93,12 +96,12 @@ class BAMIC(BagClusterer):
             self.coef_, self.intercept_ = -np.eye(len(chosen)), np.zeros(len(chosen))
         else:
             ends = (_settle(distances, nearest_medoids(distances, rows)) for rows in starts)
-            labels = min(ends, key=lambda end: end[0])[1]
+            _, labels, energies = min(ends, key=lambda end: end[0])
             central, clusters = central_members(distances, labels), members_of(labels)
             chosen = np.concatenate(
                 [rows[k_medoids(distances[np.ix_(rows, rows)], self.n_medoids, random)] for rows in clusters]
             )
-            self._regress(distances[:, chosen].astype(np.float64), -_energies(distances, labels))
+            self._regress(distances[:, chosen].astype(np.float64), -energies)
         self.medoids_ = sample.medoids(chosen)
         #: Where the most central bag of each cluster stands among the training bags.
         self.medoid_indices_ = sample.block.positions[central]

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from scalemil.bags.block import Block, expand_ranges, offsets_of
+from scalemil.bags.block import Block, offsets_of
 from scalemil.bags.collection import Bags
 from scalemil.base.bag_sample import sample_as_bags, sample_bags
 from scalemil.base.parameters import check_count
@@ -60,10 +60,8 @@ class MeasuredSample:
         return cls(block, metric, distances)
 
     def medoids(self, chosen: np.ndarray) -> Medoids:
-        sizes = self.block.sizes[chosen]
-        return Medoids(
-            self.metric, self.block.values[expand_ranges(self.block.offsets[chosen], sizes)], sizes
-        )
+        some = self.block.select(chosen)
+        return Medoids(self.metric, some.values, some.sizes)
 
 
 def members_of(labels: np.ndarray) -> list[np.ndarray]:

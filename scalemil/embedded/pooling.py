@@ -8,7 +8,7 @@ import numpy as np
 from scalemil.bags.block import Block
 from scalemil.bags.collection import Bags
 from scalemil.base.parameters import as_list, check_choice, check_flag, seed_from
-from scalemil.base.scaling import Scaler, affordable_sample
+from scalemil.base.scaling import ROUNDING, Scaler, affordable_sample
 from scalemil.embedded.classifier import EmbeddedClassifier
 from scalemil.embedded.encoder import BagEncoder
 from scalemil.engine.planning import plan_blocks
@@ -74,10 +74,11 @@ class PoolingEncoder(BagEncoder):
             mean, factor = Scaler.fit(sample).affine
             # A rare feature may be constant in the sample and still tell bags apart.
             self.scaler_ = Scaler(np.stack([mean, np.where(factor > 0, factor, 1)]))
+            least = np.tile(np.where(factor > 0, _CONSTANT, (ROUNDING * mean) ** 2), len(names))
             blocks = plan_blocks(bags, per_bag=12 * width)
             mean, square = blocks.reduce(_moments, self.scaler_, self.kinds_, title="Scaling") / len(bags)
             variance = square - mean**2
-            varies = variance > _CONSTANT * np.maximum(square, np.tile(factor > 0, len(names)))
+            varies = variance > np.maximum(_CONSTANT * square, least)
             factor = varies / np.sqrt(np.where(varies, variance * varies.sum(), 1))
             self.code_scaler_ = Scaler(np.stack([mean, factor]))
         self.n_features_out_ = width

@@ -9,10 +9,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.cluster.hierarchy import linkage
 from sklearn.tree import DecisionTreeRegressor
 
-from scalemil.bags.block import Block
+from scalemil.bags.block import Block, offsets_of
 from scalemil.codebooks.codebook import Codebook
 from scalemil.codebooks.fitting import kmeans
 from scalemil.embedded.regions import (
@@ -26,6 +27,7 @@ from scalemil.embedded.regions import (
     steps_of,
     with_squares,
 )
+from scalemil.engine import executor
 
 _CELLS = (2, 4, 8, 16, 32, 64)
 _LEAVES = 32
@@ -38,33 +40,47 @@ _PATIENCE = 2
 _LEAST_GAIN, _LEAST_DROP = 0.02, 0.002
 
 
-def _candidates(sample: Block, rows: np.ndarray, seed: int) -> np.ndarray:
-    """An (instances, candidates) mask, from cells and a tree that are fitted to some `rows`."""
-    values, masks = sample.values, []
+def _cells(sample: Block, rows: np.ndarray, seed: int) -> np.ndarray:
+    points, masks = sample.values[rows], []
     for size in _CELLS:
-        centres = kmeans(values[rows], size, seed)
-        cells = Codebook.of_centres(centres).nearest(values)
+        centres = kmeans(points, size, seed)
         unions = list(np.eye(len(centres), dtype=bool))
         if size == _CELLS[-1] and len(centres) > 1:
             for left, right in linkage(centres, "ward")[:, :2].astype(int):
                 unions.append(unions[left] | unions[right])
-        masks.append(np.column_stack(unions)[cells])
+        masks.append(np.column_stack(unions)[Codebook.of_centres(centres).nearest(sample.values)])
+    return np.hstack(masks)
+
+
+def _nodes(sample: Block, rows: np.ndarray, seed: int) -> np.ndarray:
     owners, weights = sample.owners[rows], sample.columns["weight"] / sample.sizes
-    tried = min(values.shape[1], _FEATURES_A_SPLIT)
+    tried = min(sample.values.shape[1], _FEATURES_A_SPLIT)
     tree = DecisionTreeRegressor(
         max_leaf_nodes=_LEAVES, min_samples_leaf=0.005, max_features=tried, random_state=seed
     )
-    tree.fit(values[rows], sample.columns["target"][owners], weights[owners])
-    joined = np.hstack([*masks, tree.decision_path(values).astype(bool).toarray()])
+    tree.fit(sample.values[rows], sample.columns["target"][owners], weights[owners])
+    return tree.decision_path(sample.values).astype(bool).toarray()
+
+
+def _candidates(sample: Block, rows: np.ndarray, seed: int) -> np.ndarray:
+    """An (instances, candidates) mask, from cells and a tree that are fitted to some `rows`."""
+    joined = np.hstack(executor.run(lambda kind: kind(sample, rows, seed), [_cells, _nodes], local=True))
     return joined[:, joined[rows].any(axis=0)]
 
 
-def _significance(bins: np.ndarray, pulls: np.ndarray, weights: np.ndarray) -> float:
-    """How much of the weighted residuals the bins explain, less twice what chance would."""
+def _binned(counts: np.ndarray) -> tuple[Any, np.ndarray]:
+    """A sparse 0/1 matrix with a row for each bin of each column of `counts`, and each column's first row."""
+    bins = np.column_stack([np.searchsorted(levels_for(column), column) for column in counts.T])
+    edges = offsets_of(bins.max(axis=0) + 1)
+    starts = np.arange(len(bins) + 1) * bins.shape[1]
+    return sparse.csc_array((np.ones(bins.size), (bins + edges[:-1]).ravel(), starts)), edges[:-1]
+
+
+def _significance(members: Any, firsts: np.ndarray, pulls: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """How much of the weighted residuals each candidate's bins explain, less twice what chance would."""
     pulls = pulls - weights[:, None] * pulls.sum(axis=0) / weights.sum()
-    sums = np.array([np.bincount(bins, column) for column in pulls.T])
-    totals, chance = np.bincount(bins, weights), np.bincount(bins, np.square(pulls).sum(axis=1))
-    return float(((np.square(sums).sum(axis=0) - 2 * chance) / (totals + 1)).sum())
+    totals, chance = members @ weights, members @ np.square(pulls).sum(axis=1)
+    return np.add.reduceat((np.square(members @ pulls).sum(axis=1) - 2 * chance) / (totals + 1), firsts)
 
 
 def _weighted(sample: Block, used: np.ndarray) -> Block:
@@ -82,8 +98,9 @@ def find_regions(sample: Block, most: int, loss: str, seed: int) -> Regions:
     masks, points = _candidates(sample, rows, seed), sample.values[rows]
     parts = np.array_split(masks, -(-masks.shape[1] // _MASKS_AT_ONCE), axis=1)
     counts = np.hstack([counts_in(sample, part) for part in parts])
-    bins: list[Any] = [np.searchsorted(levels_for(column), column) for column in counts.T]
+    bins = _binned(counts)
     sample = replace(sample, values=with_squares(sample.values))
+    expanded = sample.values[rows]
     training, check = _weighted(sample, ~held), _weighted(sample, held)
     weights = training.columns["weight"]
     frames: list[Any] = []
@@ -91,10 +108,10 @@ def find_regions(sample: Block, most: int, loss: str, seed: int) -> Regions:
     regions = Regions(np.zeros((0, sample.values.shape[1])), np.zeros(0, np.int64), np.zeros(0), np.zeros(0))
     best, to_beat = regions, np.inf
     while len(frames) < min(most, len(best.quadrics) + _PATIENCE):
-        choice = int(np.argmax([_significance(column, pulls, weights) for column in bins]))
+        choice = int(_significance(*bins, pulls, weights).argmax())
         inside = masks[rows, choice]
         frames.append(local_frame(points[inside]))
-        regions = regions.plus(outline(sample.values[rows], inside, frames[-1]), counts[:, choice])
+        regions = regions.plus(outline(expanded, inside, frames[-1]), counts[:, choice])
         regions, head = refine(training, loss, regions, frames)
         steps = steps_of(sample, regions)
         pulls = bag_losses(training, loss, steps, head)[1]

@@ -33,6 +33,10 @@ def add(a: Any, b: Any) -> Any:
     return tuple(map(add, a, b)) if isinstance(a, tuple) else a + b
 
 
+def unchanged(block: T) -> T:
+    return block
+
+
 def load_through(steps: Sequence[Step], loader: Callable[[], Any]) -> Any:
     executor.stop_if_asked()
     value = loader()
@@ -89,7 +93,7 @@ class Blocks(Generic[T]):
     in_memory: bool
     explain: Callable[[NonFiniteError], Exception] | None = None
     steps: tuple[Step, ...] = ()
-    #: True once the blocks have been fetched from a cluster.
+    #: True if the blocks are in this process, and too small to be worth sending to a cluster.
     fetched: bool = False
 
     @classmethod

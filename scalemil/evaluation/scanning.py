@@ -9,7 +9,7 @@ import numpy as np
 from scalemil.bags.block import Block
 from scalemil.bags.collection import Bags
 from scalemil.bags.loading import BlockLoader, NonFiniteError
-from scalemil.engine.blocks import Blocks
+from scalemil.engine.blocks import Blocks, unchanged
 from scalemil.engine.planning import plan_blocks
 from scalemil.engine.sampling import keyed_uniform
 from scalemil.errors import InputError
@@ -40,9 +40,15 @@ def _fingerprints(block: Block) -> np.ndarray:
     return np.add.reduceat((keyed_uniform(rows) * 2**53).astype(np.uint64), block.offsets[:-1])
 
 
-def _statistics(bag: np.ndarray) -> list[np.ndarray]:
-    wide = bag.astype(np.promote_types(bag.dtype, np.float32), copy=False)
-    return [wide.mean(axis=0, dtype=np.float64), wide.max(axis=0), wide.min(axis=0)]
+def _statistics(block: Block, chosen: np.ndarray) -> np.ndarray:
+    """Bags of one size are reduced together."""
+    out, sizes = np.empty((len(chosen), len(STATISTICS), block.values.shape[1])), block.sizes[chosen]
+    for size in set(sizes.tolist()):
+        alike = sizes == size
+        bags = block.select(chosen[alike]).values.reshape(-1, size, out.shape[2])
+        wide = bags.astype(np.promote_types(bags.dtype, np.float32), copy=False)
+        out[alike] = np.stack([wide.mean(axis=1, dtype=np.float64), wide.max(axis=1), wide.min(axis=1)], 1)
+    return out
 
 
 class _Inspected(NamedTuple):
@@ -60,11 +66,9 @@ def _inspect(load: BlockLoader) -> _Inspected | Exception:
         block = load()
     except (InputError, OSError) as error:
         return error
-    chosen, edges = np.flatnonzero(block.columns["sampled"]), block.offsets
-    statistics = [_statistics(block.values[edges[at] : edges[at + 1]]) for at in chosen]
-    shape = (len(chosen), len(STATISTICS), block.values.shape[1])
+    chosen = np.flatnonzero(block.columns["sampled"])
     return _Inspected(
-        block.positions, _fingerprints(block), block.positions[chosen], np.reshape(statistics, shape)
+        block.positions, _fingerprints(block), block.positions[chosen], _statistics(block, chosen)
     )
 
 
@@ -73,14 +77,10 @@ def _sample(bags: Bags) -> np.ndarray:
     return np.random.default_rng(0).permutation(len(bags)) < size
 
 
-def _itself(value: Any) -> Any:
-    return value
-
-
 def scan(bags: Bags, most_faults: int) -> Scan:
     """A block that fails is halved until the bad bags stand alone, or `most_faults` of them are known."""
     columns = {"sampled": _sample(bags)}
-    plan = plan_blocks(bags, per_instance=4 * bags.n_features + 32, columns=columns)
+    plan = plan_blocks(bags, per_instance=(4 + bags.dtype.itemsize) * bags.n_features + 32, columns=columns)
     loaders = [load for group in plan.groups for load in group]
     non_finite: dict[int, str] = {}
     unreadable: dict[str, None] = {}
@@ -95,7 +95,7 @@ def scan(bags: Bags, most_faults: int) -> Scan:
             in_memory=plan.in_memory,
         )
         again = []
-        for load, found in zip(loaders, blocks.collect(_itself, title="Checking"), strict=True):
+        for load, found in zip(loaders, blocks.collect(unchanged, title="Checking"), strict=True):
             positions = everything[load.positions]
             if isinstance(found, NonFiniteError):
                 non_finite[found.args[0]] = str(bags.explain(found))

@@ -10,7 +10,7 @@ from scalemil.base.parameters import check_choice, check_count, check_positive
 from scalemil.base.scouting import try_instances
 from scalemil.instance.classifier import InstanceClassifier
 from scalemil.instance.pooling import Detector
-from scalemil.instance.samples import GOOD_MERIT, few_bags, in_positive_bag, merit, select, unless_beaten
+from scalemil.instance.samples import GOOD_MERIT, few_bags, in_positive_bag, merit, unless_beaten
 from scalemil.instance.training import Training
 from scalemil.kernels.rectangles import cover, grow, shrink
 
@@ -210,7 +210,7 @@ class APR(InstanceClassifier):
 
 def _sides(sample: Block) -> tuple[Block, np.ndarray]:
     """The positive bags, and the instances of the others."""
-    return select(sample, sample.columns["positive"]), sample.values[~in_positive_bag(sample)]
+    return sample.select(sample.columns["positive"]), sample.values[~in_positive_bag(sample)]
 
 
 def _around_background(sample: Block, features: np.ndarray) -> Rectangle:

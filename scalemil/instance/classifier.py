@@ -57,8 +57,13 @@ class InstanceClassifier(BagClassifier):
         """Whether `_learn` returns a `Draft`."""
         return False
 
+    @property
+    def _mapped_width(self) -> int:
+        """The number of features that `_learn` works on."""
+        return self.n_features_in_
+
     def _learn_and_score(self, concepts: Sequence[Training]) -> Iterator[tuple[Detector, np.ndarray]]:
-        return learn_and_score(concepts, self._learn, self.cv, self._drafts)
+        return learn_and_score(concepts, self._learn, self.cv, self._drafts, self._mapped_width)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, instance_labels: Any = None) -> Self:
         """Learn from `Bags`, or from a list of (instances, features) arrays with labels `y`.

@@ -155,8 +155,12 @@ class DiverseDensity(InstanceClassifier):
         check_positive("C", self.C)
         check_count("n_restarts", self.n_restarts)
 
+    @property
+    def _mapped_width(self) -> int:
+        return 2 * self.n_features_in_
+
     def _learn(self, training: Training) -> Target:
-        squared = training.mapped(with_squares, 2 * training.width)
+        squared = training.mapped(with_squares, self._mapped_width)
         near = self._attractor(squared)
         sample = _without_squares(squared.sample)
         background = sample.values[~in_positive_bag(sample)].mean(axis=0, dtype=np.float64)

@@ -13,6 +13,7 @@ import numpy as np
 
 from scalemil.bags.collection import Bags
 from scalemil.engine import budget, executor
+from scalemil.engine.packing import packed_values
 from scalemil.instance.calibration import on_scale_of
 from scalemil.instance.hyperplane import Draft, all_bag_scores
 from scalemil.instance.polishing import WIDEST_HESSIAN, Pending, polish_together
@@ -73,7 +74,7 @@ def _shelf_for(fits: Sequence[Fit]) -> Shelf | None:
     trainings = (fit.training() for fit in fits)
     bags = Bags(source, np.unique(np.concatenate([each.bags[each.sampled].index for each in trainings])))
     affordable = bags.nbytes <= _LARGEST_SHELF and budget.fits(2 * bags.nbytes + _MOST_BYTES)
-    return Shelf(bags.index, bags.load()) if affordable else None
+    return Shelf(bags.index, bags.holding(packed_values(bags))) if affordable else None
 
 
 def _attempt(learn: Learn, shelf: Shelf | None, fit: Fit) -> Detector | Pending:
@@ -84,16 +85,16 @@ def _attempt(learn: Learn, shelf: Shelf | None, fit: Fit) -> Detector | Pending:
     return found
 
 
-def _detectors(learn: Learn, fits: Sequence[Fit], drafts: bool) -> list[Detector]:
+def _detectors(learn: Learn, fits: Sequence[Fit], drafts: bool, widest: int) -> list[Detector]:
     first, shelf = fits[0].concept, _shelf_for(fits)
     attempt = partial(_attempt, learn, shelf)
     at_hand = shelf is not None or first.bags.source.in_memory
+    mapped = replace(first, width=widest)
+    needed = first.sample_bytes + mapped.sample_bytes * (widest != first.width)
     found: list[Any]
     # A fit that makes passes of its own needs the workers for those.
-    if at_hand and (drafts or first.complete) and first.sample_bytes >= _THREADED_BYTES:
-        found = executor.run(
-            attempt, fits, title="Learning", unit="fits", task_bytes=first.sample_bytes, local=True
-        )
+    if at_hand and (drafts or mapped.complete) and needed >= _THREADED_BYTES:
+        found = executor.run(attempt, fits, title="Learning", unit="fits", task_bytes=needed, local=True)
     else:
         found = [attempt(fit) for fit in fits]
     del attempt, shelf
@@ -116,14 +117,15 @@ def _held_out(fits: Sequence[Fit], scores: np.ndarray) -> np.ndarray:
 
 
 def learn_and_score(
-    concepts: Sequence[Training], learn: Learn, cv: int | None, drafts: bool
+    concepts: Sequence[Training], learn: Learn, cv: int | None, drafts: bool, widest: int
 ) -> Iterator[tuple[Detector, np.ndarray]]:
     """For each concept a detector, and what its `judged` bags would score had they been held out.
 
-    `drafts` says that `learn` returns a `Draft`, and so makes no pass itself.
+    `drafts` says that `learn` returns a `Draft`, and so makes no pass itself. `widest` is the number of
+    features that it maps instances to.
     """
     for wave in _waves(concepts, cv):
-        detectors = _detectors(learn, [fit for fits in wave for fit in fits], drafts)
+        detectors = _detectors(learn, [fit for fits in wave for fit in fits], drafts, widest)
         first = wave[0][0].concept
         judged = np.unique(np.concatenate([fits[0].concept.judged for fits in wave]))
         budget.require(16 * len(judged) * len(detectors), "Scoring every class")

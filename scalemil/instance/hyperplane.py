@@ -57,8 +57,7 @@ class Draft:
 def pieces(block: Block, n_planes: int) -> Iterator[tuple[slice, slice, Block]]:
     """Some bags and some planes at a time, whose scores fit the cache; and a block of those bags."""
     for first, last in pairwise(cut(block.offsets, max(_SCORES_AT_ONCE // n_planes, 1)).tolist()):
-        bags, offsets = slice(first, last), block.offsets[first : last + 1]
-        piece = Block(block.values[offsets[0] : offsets[-1]], offsets - offsets[0], block.positions[bags])
+        bags, piece = slice(first, last), block.run(first, last)
         step = max(_SCORES_AT_ONCE // len(piece.values), 1)
         for plane in range(0, n_planes, step):
             yield bags, slice(plane, plane + step), piece

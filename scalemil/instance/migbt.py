@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from scipy.special import log_expit
 
-from scalemil.bags.block import Block
+from scalemil.bags.block import Block, log_shares
 from scalemil.base.parameters import check_count, check_positive
 from scalemil.engine import budget, executor
 from scalemil.instance.classifier import InstanceClassifier
 from scalemil.instance.forest import Forest, grow_forest, quantile_edges
 from scalemil.instance.pooling import bag_scores
-from scalemil.instance.samples import in_positive_bag, select
+from scalemil.instance.samples import in_positive_bag
 from scalemil.instance.training import Training
 from scalemil.kernels.trees import bin_columns
 
@@ -25,9 +25,7 @@ _NEGATIVE_WEIGHT = 8
 
 def within_bags(predictions: np.ndarray, offsets: np.ndarray, sharpness: float) -> np.ndarray:
     """``1 / (1 + exp(-sharpness × prediction))``, normalised in each bag."""
-    logs, sizes = log_expit(sharpness * predictions), np.diff(offsets)
-    shares = np.exp(logs - np.repeat(np.maximum.reduceat(logs, offsets[:-1]), sizes))
-    return shares / np.repeat(np.add.reduceat(shares, offsets[:-1]), sizes)
+    return np.exp(log_shares(log_expit(sharpness * predictions), offsets)[0])
 
 
 def resampled(chances: np.ndarray, block: Block, random: np.random.Generator) -> np.ndarray:
@@ -139,7 +137,7 @@ class MIGBT(InstanceClassifier):
                 break
             if training.is_thinned:
                 sample = training.refocused(Forest.mean_of(forests))
-            bags = select(sample, sample.columns["positive"])
+            bags = sample.select(sample.columns["positive"])
             predictions = np.mean([np.tanh(forest.scores(bags.values) / 2) for forest in forests], axis=0)
             chances = within_bags(predictions, bags.offsets, self.sharpness)
             counts[in_positive_bag(sample)] = resampled(chances, bags, random)
@@ -183,5 +181,5 @@ class MIGBT(InstanceClassifier):
 def _held_out_scores(block: Block, forests: list[Forest]) -> np.ndarray:
     scores, folds = np.empty(len(block)), block.columns["fold"]
     for fold in np.unique(folds):
-        scores[folds == fold] = bag_scores(select(block, folds == fold), forests[fold])
+        scores[folds == fold] = bag_scores(block.select(folds == fold), forests[fold])
     return scores

@@ -106,6 +106,10 @@ class MISVM(LinearInstanceClassifier):
     def _drafts(self) -> bool:
         return self._is_linear
 
+    @property
+    def _mapped_width(self) -> int:
+        return self.n_features_in_ if self._is_linear else self.n_landmarks
+
     def _learn(self, training: Training) -> Detector | Draft:
         if self._is_linear:
             return self._draft(training)

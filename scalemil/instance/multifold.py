@@ -19,7 +19,7 @@ from scalemil.instance.hyperplane import (
     softly_fitted,
 )
 from scalemil.instance.linear import LinearInstanceClassifier
-from scalemil.instance.samples import balanced, in_positive_bag, join, select, singletons
+from scalemil.instance.samples import balanced, in_positive_bag, join, singletons
 from scalemil.instance.training import SAMPLE_VALUES, Training
 from scalemil.kernels.bag_losses import Loss
 from scalemil.kernels.witnesses import top_rows
@@ -123,7 +123,7 @@ class MultiFoldMIL(LinearInstanceClassifier):
         points, rounds = np.tile(point, (self.n_folds, 1)), []
         for done in range(self.n_rounds + 1):
             found = join(training.reduce(_mine, points, point, training.seed + done, rates, training.seed))
-            rounds.append(select(found, np.argsort(found.positions, kind="stable")))
+            rounds.append(found.select(np.argsort(found.positions, kind="stable")))
             examples = _examples(rounds)
             point, _ = fit(examples, starts=[point])
             positive = examples.columns["positive"]

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from scalemil.bags.block import Block
+from scalemil.bags.block import Block, log_shares
 from scalemil.bags.collection import Bags
-from scalemil.base.bag_sample import sample_bags, scaler_for
+from scalemil.base.bag_sample import read_thinned, sample_bags, scaler_for
 from scalemil.base.parameters import check_count, check_positive, seed_from
 from scalemil.base.predictor import BagClassifier
 from scalemil.base.scaling import Scaler
@@ -25,13 +25,6 @@ _TOLERANCE = 1e-3
 _LEAST_NOISE = 1e-4
 # The prior variance of an instance's log-odds of being primary.
 _GATE_VARIANCE = 64.0
-
-
-def _log_shares(logits: np.ndarray, block: Block) -> tuple[np.ndarray, np.ndarray]:
-    """The logarithms of a softmax within each bag, and of each bag's sum."""
-    tops = np.maximum.reduceat(logits, block.offsets[:-1])
-    totals = tops + np.log(np.add.reduceat(np.exp(logits - np.repeat(tops, block.sizes)), block.offsets[:-1]))
-    return logits - np.repeat(totals, block.sizes), totals
 
 
 def _expanded(block: Block, scaler: Scaler) -> Block:
@@ -54,7 +47,7 @@ class GatedLine(Saveable):
         """For each expanded instance, its value and the logarithm of its chance to be primary."""
         values = block.values[:, :-1] @ self.line.astype(np.float32)
         logits = block.values[:, 1:] @ self.gate.astype(np.float32)
-        return values.astype(np.float64), _log_shares(logits.astype(np.float64), block)[0]
+        return values.astype(np.float64), log_shares(logits.astype(np.float64), block.offsets)[0]
 
 
 def _gram(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -79,7 +72,7 @@ class Sums(NamedTuple):
 def expectation(block: Block, model: GatedLine) -> Sums:
     values, log_priors = model.outputs(block)
     errors = np.repeat(block.columns["value"], block.sizes) - values
-    log_posteriors, evidence = _log_shares(log_priors - errors**2 / (2 * model.noise), block)
+    log_posteriors, evidence = log_shares(log_priors - errors**2 / (2 * model.noise), block.offsets)
     weights, points = block.columns["weight"], block.values
     priors, posteriors, shares = np.exp(log_priors), np.exp(log_posteriors), np.repeat(weights, block.sizes)
     # The gate's own curvature vanishes where it is sure and wrong. Blending in the posterior damps that step.
@@ -215,7 +208,7 @@ class PrimaryInstanceRegressor(BagClassifier):
         budget.require(160 * side**2 + 32 * side * width, "Primary-instance regression", "use MIFV with pca")
         seed = seed_from(self.random_state)
         if side < width:
-            sample = sample_bags(bags, len(bags), len(bags), side, seed)
+            sample = read_thinned(bags, bags.sizes)
         else:
             sample = sample_bags(bags, _FEWEST_BAGS, _MOST_BAGS, _SAMPLE_VALUES // max(width, 16), seed)
         self.scaler_ = scaler_for(sample, self.scale)

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from scalemil.bags.block import Block, expand_ranges, offsets_of, order_in_bags, places_in_bags
+from scalemil.bags.block import Block, offsets_of, order_in_bags, places_in_bags
 from scalemil.instance.pooling import Detector, bag_scores
 from scalemil.kernels.separation import separation
 
@@ -14,14 +14,6 @@ D = TypeVar("D", bound=Detector)
 
 #: A detector with this `merit` leaves no reason to try another kind.
 GOOD_MERIT = 0.98
-
-
-def select(block: Block, bags: np.ndarray) -> Block:
-    """Some of a block's bags, by mask or number."""
-    sizes = block.sizes[bags]
-    values = block.values[expand_ranges(block.offsets[:-1][bags], sizes)]
-    columns = {name: column[bags] for name, column in block.columns.items()}
-    return Block(values, offsets_of(sizes), block.positions[bags], columns)
 
 
 def join(blocks: Sequence[Block]) -> Block:
@@ -83,7 +75,7 @@ def few_bags(sample: Block, each: int, seed: int) -> Block:
     if np.bincount(positive).max() <= each:
         return sample
     order = np.random.default_rng(seed).permutation(len(sample))
-    return select(sample, np.concatenate([order[positive[order] == side][:each] for side in (False, True)]))
+    return sample.select(np.concatenate([order[positive[order] == side][:each] for side in (False, True)]))
 
 
 def merit(detector: Detector, sample: Block) -> float:

@@ -19,7 +19,7 @@ from scalemil.engine import budget
 from scalemil.engine.blocks import Blocks, add
 from scalemil.engine.planning import plan_blocks
 from scalemil.instance.pooling import Detector
-from scalemil.instance.samples import balanced, favourites, join, select, transformed
+from scalemil.instance.samples import balanced, favourites, join, transformed
 
 R = TypeVar("R")
 
@@ -78,7 +78,7 @@ class Training:
         kept = ~left_out
         numbers, known = np.cumsum(kept) - 1, None
         if self.known is not None and kept[self.known.positions].any():
-            known = select(self.known, kept[self.known.positions])
+            known = self.known.select(kept[self.known.positions])
             known = replace(known, positions=numbers[known.positions])
         return replace(
             self,
@@ -171,7 +171,7 @@ class Training:
         """The sample again, in one pass over its bags, keeping the instances that `detector` likes best."""
         count = int(self._sample_plan[1].max())
         block = join(self.read(self._sampled_bags).collect(favourites, detector, count, title="Training"))
-        return self._as_sample(select(block, np.argsort(block.positions)))
+        return self._as_sample(block.select(np.argsort(block.positions)))
 
     def _as_sample(self, block: Block) -> Block:
         """`block`, which has transformed instances of each sampled bag, with labels and known instances."""

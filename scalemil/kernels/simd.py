@@ -268,12 +268,6 @@ def first_lane(builder: Any, bits: Any) -> Any:
     return builder.cttz(bits, ir.IntType(1)(0))
 
 
-@_operation(types.float32, types.uint16)
-def half_to_float(builder: Any, bits: Any) -> Any:
-    """The float16 with these bits."""
-    return builder.fpext(builder.bitcast(bits, ir.HalfType()), ir.FloatType())
-
-
 def _define_operator(symbol: Callable[..., Any], instruction: str) -> None:
     @_operation(VECTOR, VECTOR, VECTOR)
     def apply(builder: Any, a: Any, b: Any) -> Any:

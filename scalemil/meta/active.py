@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from scalemil.bags.block import Block, places_in_bags
+from scalemil.bags.block import Block, log_shares, places_in_bags
 from scalemil.bags.collection import as_bags
 from scalemil.bags.columns import as_labels, is_missing
 from scalemil.base.parameters import check_count
@@ -72,8 +72,7 @@ def rank_bags(model: Any, X: Any, y: Any = None, n: int | None = 10) -> BagQueri
 def instance_uncertainty(scored: Block) -> np.ndarray:
     """From instances' log-odds: each one's Gini index, times its pull on a softmax over its bag."""
     chances, starts = expit(scored.values), scored.offsets[:-1]
-    shares = np.exp(_SHARPNESS * chances)
-    shares /= np.repeat(np.add.reduceat(shares, starts), scored.sizes)
+    shares = np.exp(log_shares(_SHARPNESS * chances, scored.offsets)[0])
     pooled = np.repeat(np.add.reduceat(shares * chances, starts), scored.sizes)
     return 4 * chances * (1 - chances) * np.abs(shares * (1 + _SHARPNESS * (chances - pooled)))
 

@@ -5,6 +5,8 @@ The rates are measured, and good to a factor of about two. They only decide what
 
 from dataclasses import dataclass
 
+from scalemil.bagspace.selection import SAMPLE_BAGS, SAMPLE_INSTANCES
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -59,9 +61,13 @@ def boosted_trees(shape: Shape) -> float:
 
 
 def set_kernel(shape: Shape) -> float:
-    sample = min(min(shape.bags, 768) * shape.mean_size, 16_384)
+    sample = min(min(shape.bags, SAMPLE_BAGS) * shape.mean_size, SAMPLE_INSTANCES)
     a_pair = 1e-11 * shape.features + 1e-9
-    choice = sample**2 * (a_pair + 1e-9) + 1e-9 * min(shape.bags, 768) ** 3 + 1e-7 * sample * shape.features
+    choice = (
+        sample**2 * (a_pair + 1e-9)
+        + 5e-10 * min(shape.bags, SAMPLE_BAGS) ** 3
+        + 1e-7 * sample * shape.features
+    )
     if shape.bags <= 2000 and shape.instances * shape.values <= 2e11:
         return 0.01 + choice + shape.instances**2 * a_pair + 1e-10 * shape.bags**3
     peers = 1024 + 2 * min(shape.mean_size, 1024)

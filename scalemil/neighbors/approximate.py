@@ -1,7 +1,6 @@
 """Approximate search: an index proposes candidates, and the exact distance ranks them."""
 
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import numpy as np
 
@@ -55,12 +54,9 @@ def _search_block(
     block: Block, references: Bags, metric: Metric, index: Index, setting: Setting, radii: np.ndarray | None
 ) -> Found:
     step, parts = max(1, _CANDIDATES_A_BATCH // index.plan(setting.k, setting.effort)[1]), []
-    for first, last in pairwise([*range(0, len(block), step), len(block)]):
-        offsets, columns = block.offsets[first : last + 1], {"itself": block.columns["itself"][first:last]}
-        batch = Block(
-            block.values[offsets[0] : offsets[-1]], offsets - offsets[0], block.positions[first:last], columns
-        )
-        parts.append(_search_batch(scaled(batch, metric.scaler), references, metric, index, setting, radii))
+    for first in range(0, len(block), step):
+        batch = scaled(block.run(first, first + step), metric.scaler)
+        parts.append(_search_batch(batch, references, metric, index, setting, radii))
     return Found.join(parts)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from scalemil.bags.block import Block, expand_ranges, offsets_of
 from scalemil.bags.collection import Bags
-from scalemil.base.scaling import affordable_sample
+from scalemil.base.scaling import Scaler, affordable_sample
 from scalemil.engine import budget
 from scalemil.engine.blocks import Blocks
 from scalemil.engine.planning import plan_blocks
@@ -31,16 +31,16 @@ _PROBES_A_BATCH = 2**22
 _BYTES_BESIDE_CODES = 4 + 28
 
 
-def coarse_centres(points: np.ndarray, n_cells: int, seed: int) -> np.ndarray:
+def coarse_centres(points: np.ndarray, n_cells: int, seed: int, steps: int = 8) -> np.ndarray:
     """Rough k-means centres: enough to divide the points into lists."""
     with serial_faiss():
-        model = faiss.Kmeans(points.shape[1], n_cells, niter=8, seed=seed, min_points_per_centroid=1)
+        model = faiss.Kmeans(points.shape[1], n_cells, niter=steps, seed=seed, min_points_per_centroid=1)
         model.train(points)
     return model.centroids
 
 
 def _nearest_centres(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    nearest, identity = np.zeros(len(points), np.int64), np.repeat([[0.0], [1.0]], points.shape[1], axis=1)
+    nearest, identity = np.zeros(len(points), np.int64), Scaler.identity(points.shape[1]).affine
     codebook = (np.ones_like(centres), centres, np.zeros(len(centres), np.float32), False)
     memberships(*as_instances(points, identity), identity, *codebook, nearest, np.zeros((0, 0), np.float32))
     return nearest

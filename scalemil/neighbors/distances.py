@@ -19,10 +19,6 @@ from scalemil.kernels.set_distances import METRICS, bag_distances
 _CENTRING_SAMPLE, _RANGE_SAMPLE = 255, 16_384
 
 
-def unchanged(block: Block) -> Block:
-    return block
-
-
 def scaled(block: Block, scaler: Scaler) -> Block:
     return replace(block, values=scaler(block.values))
 

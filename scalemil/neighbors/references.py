@@ -9,27 +9,16 @@ from scalemil.bags.block import Block
 from scalemil.bags.collection import Bags
 from scalemil.bags.source import PackedSource
 from scalemil.engine import budget
+from scalemil.engine.blocks import unchanged
+from scalemil.engine.packing import packed_values
 from scalemil.engine.planning import plan_blocks
 from scalemil.io.models import Saveable
 from scalemil.kernels.set_distances import candidate_distances
 from scalemil.kernels.tiles import as_instances
-from scalemil.neighbors.distances import Metric, unchanged
+from scalemil.neighbors.distances import Metric
 
 # Bags are copied into memory only if as much again is left for the index and the search.
 _HEADROOM = 2
-
-
-def _packed_values(bags: Bags) -> np.ndarray:
-    """All instances in one array, with only a few blocks held beside it."""
-    whole = isinstance(bags.source, PackedSource) and np.array_equal(
-        bags.index, range(len(bags.source.sizes))
-    )
-    if whole and bags.source.checked:
-        return bags.source.values  # type: ignore[attr-defined]
-    values, filled = np.empty((bags.n_instances, bags.n_features), bags.dtype), 0
-    for block in plan_blocks(bags, in_order=True).stream(unchanged, title="Reading"):
-        values[filled : (filled := filled + len(block.values))] = block.values
-    return values
 
 
 class References(Saveable):
@@ -42,7 +31,7 @@ class References(Saveable):
 
     def __init__(self, bags: Bags) -> None:
         self.sizes = bags.sizes
-        self.values = _packed_values(bags) if budget.fits(_HEADROOM * bags.nbytes) else None
+        self.values = packed_values(bags) if budget.fits(_HEADROOM * bags.nbytes) else None
         if self.values is None:
             self.bags = bags
 
@@ -59,7 +48,7 @@ class References(Saveable):
         if self.values is not None:
             return {"sizes": self.sizes, "values": self.values}
         budget.require(self.bags.nbytes, "Saving the training bags with the model")
-        return {"sizes": self.sizes, "values": _packed_values(self.bags)}
+        return {"sizes": self.sizes, "values": packed_values(self.bags)}
 
 
 def distances_to(queries: Block, bags: Bags, candidates: np.ndarray, metric: Metric) -> np.ndarray:

@@ -1,6 +1,7 @@
 """`BagNeighbors`: the nearest bags, exactly or from an index."""
 
 from dataclasses import replace
+from functools import cached_property
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -25,7 +26,7 @@ METHODS = ("auto", "exact", "approximate")
 _EXACT_INSTANCES = 100_000
 _EXACT_BAGS = 100
 # What finding every bag's radius may cost, in multiplications: some minutes of one core, or so much a bag.
-_MOST_WORK, _LEAST_WORK_A_BAG = 5e12, 2e7
+_MOST_WORK, _LEAST_WORK_A_BAG = 5e12, 1.2e7
 _CALIBRATION_BAGS = 128
 
 
@@ -117,6 +118,7 @@ class BagNeighbors(BagEstimator):
 
     def _tune_reverse(self) -> None:
         self.reverse_setting_: Setting | None = None
+        self.__dict__.pop("_reverse_index", None)
         if self.setting_ and self.radii_ is not None:
             self.reverse_setting_ = tune(
                 self.references_.bags,
@@ -128,7 +130,10 @@ class BagNeighbors(BagEstimator):
                 self.radii_,
             )
 
-    @property
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_reverse_index"}
+
+    @cached_property
     def _reverse_index(self) -> Index:
         assert self.index_ and self.radii_ is not None
         return self.index_.reaching(np.minimum(self.radii_ / np.float32(self.metric_.unit), 1e15))

@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
+from distributed import Client
 from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist, pdist
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import r2_score
 
 import scalemil as sm
-from scalemil.bagspace.selection import leave_one_out_errors
+from scalemil.bagspace.selection import COSTS, best_pair, leave_one_out_error
 from tests.neighbors.naive import ragged
 from tests.planted import planted
 
@@ -67,7 +68,8 @@ def test_regression_is_kernel_ridge_with_a_free_intercept():
     assert_allclose(model.predict(test), peer.predict(cosine(test, train, 0.2) + 1e6), atol=1e-3)
 
 
-def test_leave_one_out_errors_equal_refitting():
+def test_leave_one_out_errors_equal_refitting(monkeypatch):
+    monkeypatch.setattr("scalemil.bagspace.selection._WHOLE_TRIANGLE", 4)
     random = np.random.default_rng(0)
     gram, y, weights = (
         cosine(*2 * [ragged([3] * 15)], 0.3),
@@ -80,7 +82,16 @@ def test_leave_one_out_errors_equal_refitting():
             gram[rest][:, rest] + 1e6, y[rest], weights[rest]
         )
         expected += weights[left] * np.square(peer.predict(gram[[left]][:, rest] + 1e6) - y[left]).sum()
-    assert_allclose(leave_one_out_errors(y, weights, np.array([5.0]), False, gram), expected, rtol=1e-4)
+    assert_allclose(leave_one_out_error(y, weights, False, gram, 5.0), expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("best", [0, 3, 5, 9])
+def test_the_search_over_costs_finds_the_least_error_and_backs_away_from_failures(best):
+    def error(gram, cost):
+        place = COSTS.searchsorted(cost)
+        return np.inf if place > max(best, 3) else abs(place - best) + gram
+
+    assert best_pair(error, [2, 1, 3], COSTS) == (1, COSTS[best])
 
 
 @pytest.mark.parametrize("model", MODELS, ids=repr)
@@ -112,3 +123,16 @@ def test_label_sets_and_numbers(method):
 def test_an_exact_fit_past_the_budget_is_refused():
     with sm.config(memory="4GB"), pytest.raises(sm.BudgetError, match="method='approximate'"):
         sm.MIKernel(method="exact").fit(np.zeros((46_341, 1, 2)), np.arange(46_341) % 2)
+
+
+def test_a_cluster_gives_the_same_bits_whichever_side_is_small(cluster, tmp_path):
+    bags = ragged([17] * 300, d=64)
+    store = sm.Bags.from_arrays(bags[:60]).to_zarr(tmp_path / "bags.zarr")
+
+    def matrices():
+        return [sm.pairwise_bag_kernels(*sides) for sides in ([bags], [bags[:3], store], [store, bags[:3]])]
+
+    on_threads = matrices()
+    with Client(cluster):
+        for found, expected in zip(matrices(), on_threads, strict=True):
+            assert np.array_equal(found, expected)

@@ -159,3 +159,13 @@ def test_codes_that_cannot_fit_are_refused():
 def test_a_bad_parameter_is_named(setting):
     with pytest.raises(sm.InputError, match=next(iter(setting))):
         sm.FisherEncoder(**setting).fit(random_bags(0, 3))
+
+
+def test_pooling_ignores_a_feature_that_varies_only_by_rounding():
+    bags, _ = planted(60)
+    bags, random = [bag.astype(np.float64) for bag in bags], np.random.default_rng(0)
+    for bag in bags:
+        factors = random.uniform(0.5, 1.5, len(bag))
+        bag[:, 0] = 0.1 * factors / factors
+    assert np.ptp(np.concatenate(bags)[:, 0]) > 0
+    assert not sm.PoolingEncoder().fit_transform(bags)[:, 0].any()

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -64,3 +66,14 @@ def test_fewer_instances_than_features_give_the_same_model_in_their_span(monkeyp
     monkeypatch.setattr(primary, "_search_in_span", primary._search)
     in_full = sm.PrimaryInstanceRegressor().fit(bags, y)
     np.testing.assert_allclose(in_span.predict(bags + 1), in_full.predict(bags + 1), atol=5e-3)
+
+
+def test_wide_bags_of_uneven_size_never_take_a_matrix_of_all_features():
+    random = np.random.default_rng(0)
+    bags = [random.normal(size=(size, 2500)) for size in [5] * 19 + [20]]
+    model = sm.PrimaryInstanceRegressor().fit([bag[:, :5] for bag in bags], y := random.normal(size=20))
+    tracemalloc.start()
+    model.fit(bags, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 * 2500**2

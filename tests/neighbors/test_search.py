@@ -28,6 +28,16 @@ def test_exact_search_in_small_blocks_equals_sorting(metric):
     assert_allclose(found, np.sort(truth)[:, :7], rtol=1e-5)
 
 
+@pytest.mark.parametrize("k", [5, 40, 89])
+def test_few_or_many_neighbours_with_ties_equal_a_stable_sort(k):
+    points = np.random.default_rng(0).integers(20, size=90).astype(float)
+    with sm.config(block_size=50_000):
+        found, positions = sm.BagNeighbors(k).fit(list(points[:, None, None])).kneighbors()
+    truth = np.abs(points - points[:, None]) + np.diag(np.full(90, np.inf))
+    assert_array_equal(positions, truth.argsort(kind="stable")[:, :k])
+    assert_array_equal(found, np.sort(truth)[:, :k])
+
+
 def test_ties_go_to_the_earlier_bag_and_no_bag_finds_itself():
     found, positions = sm.BagNeighbors(10).fit([np.ones((2, 3))] * 4).kneighbors()
     assert positions.tolist() == [[1, 2, 3], [0, 2, 3], [0, 1, 3], [0, 1, 2]]

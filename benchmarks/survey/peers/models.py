@@ -85,7 +85,8 @@ def _alternate(n_folds: int, n_rounds: int, train: Packed, positive: np.ndarray)
         chosen = train.values[_witnesses(train.values @ svm.coef_[0].astype(np.float32), train)]
         for fold in range(n_folds if n_folds > 1 else 0):
             held = positive & (folds == fold)
-            weights = _detector(before[positive & ~held], negatives).coef_[0].astype(np.float32)
+            others = positive & ~held if (positive & ~held).any() else positive
+            weights = _detector(before[others], negatives).coef_[0].astype(np.float32)
             chosen[held] = train.values[_witnesses(train.values @ weights, train)[held]]
         negatives = np.concatenate([negatives, chosen[~positive]])
         if np.array_equal(chosen[positive], before[positive]):

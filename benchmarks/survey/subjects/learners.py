@@ -111,6 +111,7 @@ def _estimator(
     kind: str = "model",
     job: Any = _fit_and_predict,
     targets: Callable[[Case], np.ndarray] | None = _classes,
+    binary: bool = False,
     **fields: Any,
 ) -> Subject:
     """`k_is` names the parameter that K sets. All others keep their defaults."""
@@ -119,7 +120,7 @@ def _estimator(
         return _public(public)(**({k_is: case.k} if k_is and case.k else {}))
 
     classifies = targets in (_classes, _half_known)
-    shapes = (*LAYOUTS, "shuffled", *(_WITH_K if k_is else ()), *["classes"] * classifies)
+    shapes = (*LAYOUTS, "shuffled", *(_WITH_K if k_is else ()), *["classes"] * (classifies and not binary))
     scored = classifies and job is _fit_and_predict
     prepare = partial(job, make, targets)
     return Subject(name, kind, (public,), prepare, peers, work, shapes, scored=scored, **fields)
@@ -261,7 +262,11 @@ SUBJECTS = [
         Work("15 reads, and a Gram matrix to whiten", 15, lambda c: c.data.shape.features),
     ),
     _estimator(
-        "online-milboost", "vision.OnlineMILBoost", {}, Work("2 reads, and 12 flop a value", 2, lambda c: 12)
+        "online-milboost",
+        "vision.OnlineMILBoost",
+        {},
+        Work("2 reads, and 12 flop a value", 2, lambda c: 12),
+        binary=True,
     ),
     Subject(
         "linear",
