@@ -7,7 +7,8 @@ from scalemil.bags.source import Source
 from scalemil.errors import InputError
 from scalemil.io.locations import Location, is_parquet
 from scalemil.io.readers.options import Options, listed
-from scalemil.io.store.reading import StoreSource, is_store
+from scalemil.io.store.reading import StoreSource
+from scalemil.io.store.record import is_store
 
 _IMAGES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
 _PICKLES = "Loading it could run code, so save each bag as .npy or .h5 instead."

@@ -13,9 +13,7 @@ from scalemil.errors import StoreError
 from scalemil.io.locations import locate
 from scalemil.io.store.arrays import CHUNK_BYTES, StoredArray
 from scalemil.io.store.chunks import TEXT
-from scalemil.io.store.record import Record, is_store
-
-__all__ = ["StoreSource", "is_store"]
+from scalemil.io.store.record import Record
 
 T = TypeVar("T")
 _intern = np.frompyfunc(sys.intern, 1, 1)

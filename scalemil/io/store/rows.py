@@ -161,16 +161,21 @@ def column_values(column: np.ndarray, name: str) -> np.ndarray:
     return values if missing is None or values.dtype == chunks.TEXT else np.where(missing, np.nan, values)
 
 
+def _write_block(
+    destination: Destination, writers: list[RowWriter], block: Block, readers: dict[str, Reader]
+) -> None:
+    def where(row: int) -> str:
+        return f"the bag at position {block.positions[block.owners[row]]}"
+
+    destination.write(writers, block.values, {name: read() for name, read in readers.items()}, where)
+
+
 def _write_run(destination: Destination, first_row: int, run: Run) -> None:
     writers = destination.writers(first_row + run.start)
     for load, readers in run.blocks:
         executor.stop_if_asked()
-        block = load()
-
-        def where(row: int, block: Block = block) -> str:
-            return f"the bag at position {block.positions[block.owners[row]]}"
-
-        destination.write(writers, block.values, {name: read() for name, read in readers.items()}, where)
+        # No name holds the block, so it is freed before the next is read.
+        _write_block(destination, writers, load(), readers)
     for writer in writers:
         writer.flush()
     (destination.work / f"done.{first_row + run.start}").write_bytes(b"")

@@ -15,11 +15,9 @@ from scalemil.errors import InputError, ScalemilError
 from scalemil.io.outputs import writing_to
 from scalemil.io.store.arrays import CHUNK_BYTES, stored_type
 from scalemil.io.store.contents import Contents
-from scalemil.io.store.draft import Draft, check_destination
+from scalemil.io.store.draft import Draft
 from scalemil.io.store.reading import StoreSource
 from scalemil.io.store.values import Part
-
-__all__ = ["BagWriter", "check_destination", "write_zarr"]
 
 _MOST_WAITING_BAGS = 4096
 
