@@ -22,7 +22,7 @@ class MIGraph(KernelMachine):
     get a quarter of the weight.
 
     The other parameters, the objective, time and memory are those of `MIKernel`. The approximate way counts
-    an instance's links among 1,024 instances of a larger bag.
+    an instance's links among 1,024 instances of a larger bag, and the exact way among 8,192.
 
     Examples
     --------

@@ -15,7 +15,7 @@ class MIKernel(KernelMachine):
     The exact way holds the Gram matrix, and keeps the training instances in the model. The approximate way
     maps instances to Nyström features on k-means landmarks and streams them: its time is linear in the
     bags, and its model holds only the landmarks. It estimates ``k(X, X)`` from 1,024 instances of a larger
-    bag. Instance scores add up to the bag's score less the intercept.
+    bag, and the exact way from 8,192. Instance scores add up to the bag's score less the intercept.
 
     Parameters
     ----------

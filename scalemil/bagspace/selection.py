@@ -11,8 +11,8 @@ from scalemil.bagspace.set_kernel import mean_square
 from scalemil.kernels.set_kernels import least_squares
 
 COSTS = 10 ** np.arange(-1, 4.1, 0.5)
-#: The choice is made on at most this many bags and instances.
-SAMPLE_BAGS, SAMPLE_INSTANCES = 512, 16_384
+#: The choice is made on at most this many bags and instances. Fewer bags favour too broad a kernel.
+SAMPLE_BAGS, SAMPLE_INSTANCES = 768, 16_384
 _N_GAMMAS = 5
 _PROBES = 128
 _WHOLE_TRIANGLE = 64

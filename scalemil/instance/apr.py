@@ -93,7 +93,7 @@ class APR(InstanceClassifier):
     instances does better, the last two variants return that one, and ``repels_`` says so.
 
     ``"standard"`` takes one pass. The others search up to 128 bags of each class, and on large data judge
-    their boxes on a sample of 64 MB. One more pass sets the margin from all the bags.
+    their boxes on a sample of 64 MB. One more pass sets the margin from up to 32,768 bags.
 
     Parameters
     ----------

@@ -73,7 +73,7 @@ def plane_scores(values: np.ndarray, points: np.ndarray) -> np.ndarray:
 def _points(detectors: Sequence[Detector]) -> np.ndarray | None:
     """``[w, b]`` for each, if they are several planes that pool alike, and so can share their work."""
     planes = [each for each in detectors if isinstance(each, Hyperplane)]
-    alike = len(planes) == len(detectors) > 1 and len({(type(each), each.top_k) for each in planes}) == 1
+    alike = len(planes) == len(detectors) > 1 and len({each.top_k for each in planes}) == 1
     return np.array([plane.point for plane in planes]) if alike else None
 
 
@@ -92,7 +92,7 @@ def all_bag_scores(block: Block, detectors: Sequence[Detector]) -> np.ndarray:
     for bags, planes, piece in pieces(block, len(points)):
         scores = plane_scores(piece.values, points[planes])
         # The rows end to end are the scores of as many copies of the bags.
-        flat = detectors[0].pool(scores.ravel(), offsets_of(np.tile(piece.sizes, len(scores))))
+        flat = top_mean(scores.ravel(), offsets_of(np.tile(piece.sizes, len(scores))), detectors[0].top_k)
         pooled[planes, bags] = flat.reshape(len(scores), -1)
     return pooled.T
 

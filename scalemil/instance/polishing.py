@@ -99,7 +99,7 @@ def polish_together(training: Training, pending: Sequence[Pending]) -> list[Hype
 
     starts = np.array([draft.plane.point for draft in drafts])
     points = polish(objective, starts, [each.root for each in pending], _PASSES)
-    return [draft.plane.at(point, draft.plane.top_k) for draft, point in zip(drafts, points, strict=True)]
+    return [Hyperplane.at(point, draft.plane.top_k) for draft, point in zip(drafts, points, strict=True)]
 
 
 def polish_alone(training: Training, draft: Draft) -> Hyperplane:

@@ -14,17 +14,13 @@ def top_mean(scores: np.ndarray, offsets: np.ndarray, k: int) -> np.ndarray:
 
 
 class Detector(Saveable):
-    """Scores scaled instances for one concept."""
+    """Scores scaled instances for one concept. A bag scores the mean of its `top_k` best instances."""
 
     top_k: int = 1
 
     def scores(self, values: np.ndarray) -> np.ndarray:
         """A float64 score for each row."""
         raise NotImplementedError
-
-    def pool(self, scores: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-        """The scores of bags from those of their instances: the mean of the `top_k` best."""
-        return top_mean(scores, offsets, self.top_k)
 
     @property
     def bytes_per_instance(self) -> int:
@@ -33,4 +29,4 @@ class Detector(Saveable):
 
 
 def bag_scores(block: Block, detector: Detector) -> np.ndarray:
-    return detector.pool(detector.scores(block.values), block.offsets)
+    return top_mean(detector.scores(block.values), block.offsets, detector.top_k)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 from scipy.special import logit
 
 from scalemil.base.parameters import check_positive
@@ -18,14 +17,7 @@ from scalemil.instance.hyperplane import (
 )
 from scalemil.instance.linear import LinearInstanceClassifier
 from scalemil.instance.training import Training
-from scalemil.kernels.bag_losses import Loss, noisy_or
-
-
-class NoisyOrPlane(Hyperplane):
-    """Its scores are log-odds, and a bag's are those of having any witness."""
-
-    def pool(self, scores: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-        return noisy_or(scores, offsets)
+from scalemil.kernels.bag_losses import Loss
 
 
 class RMISVM(LinearInstanceClassifier):
@@ -35,8 +27,9 @@ class RMISVM(LinearInstanceClassifier):
     of an instance, the bag loss is the negative log-likelihood, and the instance loss is
     ``max(0, margin - sign(p - p0) · (w·x + b))``.
 
-    Unlike the paper (Wang et al., 2015) it has an intercept, and uses L-BFGS from two starts in place of
-    stochastic descent. Passes and memory are those of `MISVM`.
+    Unlike the paper (Wang et al., 2015) it has an intercept, uses L-BFGS from two starts in place of
+    stochastic descent, and scores a new bag by its best instance, since a noisy-or calls every large bag
+    positive. Passes and memory are those of `MISVM`.
 
     Parameters
     ----------
@@ -92,4 +85,4 @@ class RMISVM(LinearInstanceClassifier):
         )
         directions = between_means(sample), scouted(sample, training.seed)
         point, _ = fit_block(sample, loss, penalty, [soft_start(each, sample) for each in directions])
-        return Draft(NoisyOrPlane.at(point), loss, penalty)
+        return Draft(Hyperplane.at(point), loss, penalty)

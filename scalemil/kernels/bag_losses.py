@@ -57,16 +57,6 @@ def _hazard(scores: np.ndarray, start: int, stop: int, chances: np.ndarray) -> f
 
 
 @kernel
-def noisy_or(scores: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """From the log-odds of instances, those of each bag's having a witness."""
-    pooled, chances = np.empty(offsets.size - 1), np.empty(scores.size)
-    for bag in range(pooled.size):
-        hazard = _hazard(scores, offsets[bag], offsets[bag + 1], chances)
-        pooled[bag] = hazard + np.log(-np.expm1(-hazard))
-    return pooled
-
-
-@kernel
 def loss_and_slopes(
     scores: np.ndarray, offsets: np.ndarray, positive: np.ndarray, weights: np.ndarray, loss: Loss
 ) -> tuple[float, np.ndarray]:

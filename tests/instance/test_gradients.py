@@ -15,7 +15,7 @@ from scalemil.instance.calibration import sigmoid_loss
 from scalemil.instance.descent import descend, polish
 from scalemil.instance.emdd import witness_loss
 from scalemil.instance.polishing import losses
-from scalemil.kernels.bag_losses import Loss, loss_and_slopes, noisy_or
+from scalemil.kernels.bag_losses import Loss, loss_and_slopes
 
 RANDOM = np.random.default_rng(0)
 SIZES = np.array([1, 4, 2, 7, 3, 5])
@@ -110,8 +110,9 @@ def test_a_hopeless_positive_bag_still_pulls():
 
 def test_noisy_or_survives_extreme_scores():
     scores = np.r_[np.full(5000, 3.0), 1e4, 5, -500, -500]
-    expected = [5000 * np.logaddexp(0, 3), 1e4 + np.logaddexp(0, 5), np.log(2) - 500]
-    assert_allclose(noisy_or(scores, np.array([0, 5000, 5002, 5004])), expected)
+    bags = np.array([0, 5000, 5002, 5004]), np.array([False, False, True]), np.ones(3)
+    expected = 5000 * np.logaddexp(0, 3) + 1e4 + np.logaddexp(0, 5) + 500 - np.log(2)
+    assert_allclose(loss_and_slopes(scores, *bags, Loss(noisy_or=1.0))[0], expected)
 
 
 def test_searches_that_share_evaluations_each_reach_their_own_minimum():

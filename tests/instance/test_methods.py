@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import expit
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import rbf_kernel
@@ -104,13 +103,11 @@ def test_scattered_witnesses_rank_above_a_compact_background(model):
     assert not model.set_params(cv=None).fit(*planted()).repels_.any()
 
 
-def test_rmisvm_scores_a_bag_by_the_noisy_or():
+def test_rmisvm_scores_a_bag_by_its_best_instance_whatever_its_size():
     bags, y = planted()
     model = sm.RMISVM(cv=None).fit(bags, y)
-    chances = [1 - np.prod(1 - expit(model.detectors_[0].scores(model.scaler_(bag)))) for bag in bags]
-    assert_allclose(
-        expit((model.decision_function(bags) - model.offsets_) / model.slopes_), chances, atol=1e-5
-    )
+    best = [scores.max() for scores in model.instance_scores(bags)]
+    assert_allclose(model.decision_function([np.tile(bag, (50, 1)) for bag in bags]), best, atol=1e-4)
 
 
 def test_the_standard_box_is_that_of_all_positive_instances():
