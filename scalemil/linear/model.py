@@ -28,7 +28,7 @@ from scalemil.linear.span import Span
 
 # Outputs get a Hessian each while all of these together take no more multiplications than this.
 _SEPARATE_WORK = 1e10
-_FEW_OUTPUTS, _SHARED_PASSES = 6, 60
+_FEW_OUTPUTS, _SHARED_PASSES = 6, 30
 # Neither follows the memory budget, which must not change the model.
 _MOST_SINGLES, _MOST_SPANNING = 2**23, 1024
 

@@ -32,6 +32,7 @@ _WORK_A_VALUE = 20
 _WORK_A_PASS = 2e7
 _NOISE = 1e-7
 _ROUGH_MARGIN = 8
+_LINE_STEPS, _LONGEST_STEP = 12, 8.0
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,28 @@ def _direction(gradient: np.ndarray, inverse: InverseHessian, history: deque) ->
     return direction
 
 
+def _lowest_steps(
+    problem: Problem, point: np.ndarray, direction: np.ndarray, rows: Sequence[Sample]
+) -> np.ndarray:
+    """For each output, about the best step along `direction`, by Newton's method within a bracket."""
+    scores, changes = (
+        np.concatenate([scores_at(each, part.values) for part in rows]) for each in (point, direction)
+    )
+    targets = np.concatenate([part.targets for part in rows])
+    pulls = problem.C * np.concatenate([part.weights for part in rows])[:, None] * changes
+    lead, length = _dot(point[:, :-1], direction[:, :-1]), _dot(direction[:, :-1], direction[:, :-1])
+    step, low, high = np.ones(len(point)), np.zeros(len(point)), np.full(len(point), _LONGEST_STEP)
+    for _ in range(_LINE_STEPS):
+        _, slopes, bends = LOSSES[problem.loss](scores + step * changes, targets)
+        slope = lead + step * length + _dot(slopes.T, pulls.T)
+        low, high = np.where(slope < 0, step, low), np.where(slope < 0, high, step)
+        newton = step - slope / np.maximum(length + _dot((bends * changes).T, pulls.T), 1e-300)
+        before, step = step, np.where((low <= newton) & (newton <= high), newton, (low + high) / 2)
+        if np.allclose(before, step, rtol=0.05, atol=0):
+            break
+    return step
+
+
 def _minimise(
     problem: Problem,
     point: np.ndarray,
@@ -139,7 +162,7 @@ def _minimise(
     history: deque = deque(maxlen=_HISTORY)
     step, unsolved = np.ones(len(point)), np.ones(len(point), bool)
     gaps: list[float] = []
-    passes, curvature = 1, answer.curvature
+    passes, curvature, overshot = 1, answer.curvature, False
     del answer
     while True:
         direction = _direction(gradient, inverse, history)
@@ -149,11 +172,15 @@ def _minimise(
         unsolved &= (gap > tol * objective) & (-slope * step > 1e-3 * _NOISE * objective)
         if not unsolved.any() or passes >= most_passes:
             break
+        if overshot and whole:
+            # With a large C whole steps keep overshooting, and the rows at hand give the best one.
+            step = np.where(step < 1, step, _lowest_steps(problem, point, direction, every_row))
         trial = point + (step * unsolved)[:, None] * direction
         answer = yield Query(problem, trial)
         passes += 1
         new_objective, new_gradient = _penalised(trial, answer)
         better = new_objective <= objective * (1 + _NOISE) + 1e-4 * step * slope * unsolved
+        overshot |= not better.all()
         moved, change = trial - point, new_gradient - gradient
         bend = _dot(moved, change)
         if better.any():

@@ -208,3 +208,10 @@ def test_extended_precision_gives_the_same_model():
     X, y = problem(6000, 50)
     usual, extended = (sm.LinearClassifier().fit(X.astype(kind), y) for kind in (np.float64, np.longdouble))
     assert_allclose(extended.coef_, usual.coef_, atol=1e-3)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_large_c_on_nearly_separable_rows_reaches_the_optimum():
+    bags = sm.make_bags(1000, 8, 32, random_state=5).load()
+    X = sm.FisherEncoder(8).fit_transform(bags).astype(np.float64)
+    assert gap(sm.LinearClassifier(C=1e4).fit(X, bags.labels), X, bags.labels) < 1e-3
