@@ -1,23 +1,17 @@
-"""Boosted trees, grown by scikit-learn and kept as plain arrays that any later release can read."""
+"""Boosted trees, kept as plain arrays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
-from sklearn.ensemble import HistGradientBoostingClassifier
-from threadpoolctl import ThreadpoolController
 
-from scalemil.errors import ScalemilError
 from scalemil.instance.pooling import Detector
+from scalemil.kernels.boosting import boost
 from scalemil.kernels.trees import best_stumps, link_trees, sum_trees
 
 _QUANTILE_ROWS = 16_384
-_PROBES = 32
-# A few small trees cannot use more features than this, and the library spends long on each.
+# A few small trees cannot use more features than this.
 _MOST_FEATURES = 256
-_UNKNOWN_TREES = "MIGBT cannot read the trees of this scikit-learn. Upgrade scalemil, or use MILBoost."
 
 
 @dataclass(frozen=True)
@@ -36,24 +30,6 @@ class Forest(Detector):
         )[0]
 
     @classmethod
-    def from_booster(cls, booster: HistGradientBoostingClassifier, probes: np.ndarray) -> "Forest":
-        """The same log-odds as a fitted two-class booster gives, which is checked on the rows `probes`."""
-        # scikit-learn has no public view of these trees, so a change there must not pass unnoticed.
-        try:
-            trees = [predictor.nodes for (predictor,) in booster._predictors]
-            sizes, nodes = [len(tree) for tree in trees], np.concatenate(trees)
-            roots, children = link_trees(sizes, nodes["left"], nodes["right"], nodes["is_leaf"] > 0)
-            features = nodes["feature_idx"].astype(np.uint32)
-            forest = cls(roots, features, nodes["num_threshold"].copy(), children, nodes["value"].copy())
-        except (AttributeError, ValueError) as error:
-            raise ScalemilError(_UNKNOWN_TREES) from error
-        baselines = booster.decision_function(probes) - forest.scores(probes.astype(np.float32))
-        if np.ptp(baselines) > 1e-6:
-            raise ScalemilError(_UNKNOWN_TREES)
-        forest.outputs[: sizes[0]] += baselines[0]
-        return forest
-
-    @classmethod
     def mean_of(cls, forests: Sequence["Forest"]) -> "Forest":
         shifts = np.cumsum([0, *(len(forest.outputs) for forest in forests[:-1])]).tolist()
         pairs = list(zip(forests, shifts, strict=True))
@@ -64,11 +40,6 @@ class Forest(Detector):
             np.concatenate([forest.children + shift for forest, shift in pairs]),
             np.concatenate([forest.outputs for forest in forests]) / len(forests),
         )
-
-
-@cache
-def _openmp() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="openmp")
 
 
 def quantile_edges(values: np.ndarray, count: int) -> np.ndarray:
@@ -87,17 +58,32 @@ def _promising(bins: np.ndarray, n_bins: int, positive: np.ndarray, weights: np.
     return np.sort(np.argsort(-gains, kind="stable")[:_MOST_FEATURES])
 
 
-def grow_forest(
-    bins: np.ndarray, edges: np.ndarray, positive: np.ndarray, weights: np.ndarray, **options: Any
-) -> Forest:
-    """Trees on the values that `bin_columns` turned into `bins`.
+@dataclass(frozen=True)
+class Booster:
+    """How trees are grown. Each node may split a random `share` of the features."""
 
-    Left to find weighted quantiles itself, the library spends far longer on those than on the trees.
-    """
-    columns = _promising(bins, edges.shape[1] + 1, positive, weights)
-    bins = bins.take(columns, axis=1)
-    booster = HistGradientBoostingClassifier(early_stopping=False, **options)
-    with _openmp().limit(limits=1):
-        forest = Forest.from_booster(booster.fit(bins, positive, weights), bins[:_PROBES])
-    features = columns[forest.features].astype(np.uint32)
-    return replace(forest, features=features, thresholds=edges[features, forest.thresholds.astype(np.intp)])
+    n_trees: int
+    n_leaves: int
+    rate: float
+    fewest_rows: int
+    share: float = 0.5
+
+    def working_bytes(self, n_features: int, n_bins: int) -> int:
+        return 2 * self.n_leaves * min(n_features, _MOST_FEATURES) * (24 * n_bins + self.n_trees)
+
+    def grow(
+        self, bins: np.ndarray, edges: np.ndarray, positive: np.ndarray, weights: np.ndarray, seed: int
+    ) -> Forest:
+        """Trees on the values that `bin_columns` turned into `bins`."""
+        n_bins, n_nodes = edges.shape[1] + 1, 2 * self.n_leaves - 1
+        columns = _promising(bins, n_bins, positive, weights)
+        some = np.arange(len(columns)) < self.share * len(columns)
+        tried = np.random.default_rng(seed).permuted(np.tile(some, (self.n_trees, n_nodes, 1)), axis=2)
+        bins = bins.take(columns, axis=1)
+        nodes, outputs = boost(bins, n_bins, positive, weights, tried, float(self.rate), self.fewest_rows)
+        sizes = np.maximum(nodes[:, :, 2].max(axis=1) + 2 * nodes[:, 0, 2], 1)
+        used = np.arange(n_nodes) < sizes[:, None]
+        features, lasts, firsts = nodes[used].T
+        roots, children = link_trees(sizes.tolist(), firsts, firsts + 1, firsts == 0)
+        features = columns[features].astype(np.uint32)
+        return Forest(roots, features, edges[features, lasts], children, outputs[used])

@@ -11,7 +11,7 @@ from scalemil.bags.block import Block, log_shares
 from scalemil.base.parameters import check_count, check_positive
 from scalemil.engine import budget, executor
 from scalemil.instance.classifier import InstanceClassifier
-from scalemil.instance.forest import Forest, grow_forest, quantile_edges
+from scalemil.instance.forest import Booster, Forest, quantile_edges
 from scalemil.instance.pooling import bag_scores
 from scalemil.instance.samples import in_positive_bag
 from scalemil.instance.training import Training
@@ -46,7 +46,7 @@ class MIGBT(InstanceClassifier):
 
     Where the paper is silent: model k leaves out the k-th fold of the bags, which also gives held-out scores
     for the threshold; a bag's weight does not depend on its size; negatives weigh 8 times as much; and a
-    model sees at most the 256 features that split best alone. The trees are scikit-learn's, grown on a sample
+    model sees at most the 256 features that split best alone. The trees are grown on a sample
     of at most 64 MB and 2,048 bags of each class. If bags are too large for it, each round reads them again
     and keeps their best instances. One pass sets the threshold.
 
@@ -158,24 +158,16 @@ class MIGBT(InstanceClassifier):
 
         edges = quantile_edges(sample.values, _THRESHOLDS)
         bins = bin_columns(sample.values, edges)
+        booster = Booster(
+            n_trees, int(self.max_leaf_nodes), self.learning_rate, int(np.clip(len(sample) // 16, 1, 20))
+        )
 
         def grow(fold: int) -> Forest:
             rows = np.flatnonzero(np.repeat(folds != fold, sample.sizes) & (counts > 0))
-            return grow_forest(
-                bins[rows],
-                edges,
-                positive[rows],
-                weights[rows],
-                max_iter=n_trees,
-                max_leaf_nodes=self.max_leaf_nodes,
-                learning_rate=self.learning_rate,
-                min_samples_leaf=int(np.clip(len(sample) // 16, 1, 20)),
-                l2_regularization=1.0,
-                max_features=0.5,
-                random_state=(seed + fold) % 2**32,
-            )
+            return booster.grow(bins[rows], edges, positive[rows], weights[rows], seed + fold)
 
-        return executor.run(grow, range(self.n_models), task_bytes=6 * sample.values.nbytes, local=True)
+        needed = 2 * bins.nbytes + 64 * len(bins) + booster.working_bytes(bins.shape[1], _THRESHOLDS + 1)
+        return executor.run(grow, range(self.n_models), task_bytes=needed, local=True)
 
 
 def _held_out_scores(block: Block, forests: list[Forest]) -> np.ndarray:

@@ -14,7 +14,7 @@ from scalemil.base.scaling import Scaler, affordable_sample
 from scalemil.base.targets import supervise
 from scalemil.codebooks.fitting import kmeans
 from scalemil.embedded.encoder import BagEncoder
-from scalemil.engine import budget
+from scalemil.engine import budget, executor
 from scalemil.engine.sampling import sample_instances, take_instances
 from scalemil.engine.threads import serial_blas
 from scalemil.errors import InputError
@@ -100,7 +100,12 @@ class MMDLEncoder(BagEncoder):
         with serial_blas():
             mean, factor = Scaler.from_bags(bags, seed).affine
             self.scaler_ = Scaler(np.stack([mean, factor / np.sqrt(np.count_nonzero(factor) or 1)]))
-            codes = [self._learn(bags, holds[:, at], size, seed + at) for at in usable.tolist()]
+            codes = executor.run(
+                lambda at: self._learn(bags, holds[:, at], size, seed + at),
+                usable.tolist(),
+                task_bytes=needed,
+                local=bags.source.in_memory,
+            )
             #: A row for each G-code: its weights on scaled instances, and then its intercept.
             self.codes_ = np.vstack(codes).astype(np.float32)
             self.code_scaler_ = None

@@ -12,8 +12,7 @@ import scalemil as sm
 from scalemil.bags.block import Block
 from scalemil.base.squashing import SquashingScaler
 from scalemil.datasets.needles import make_hypercube_bags, make_rare_witness_bags, make_square_bags
-from scalemil.errors import ScalemilError
-from scalemil.instance.forest import Forest, grow_forest, quantile_edges
+from scalemil.instance.forest import Booster, Forest, quantile_edges
 from scalemil.instance.migbt import resampled
 from scalemil.instance.nystroem import KernelFeatures
 from scalemil.kernels.trees import bin_columns
@@ -120,36 +119,24 @@ def test_the_standard_box_is_that_of_all_positive_instances():
     )
 
 
-def test_forests_score_as_the_library_does():
-    boosters = [HistGradientBoostingClassifier(max_iter=n).fit(VALUES[:150], SIDES[:150]) for n in (3, 8)]
-    expected = np.mean([booster.decision_function(VALUES) for booster in boosters], axis=0)
-    assert_allclose(
-        Forest.mean_of([Forest.from_booster(booster, VALUES[:8]) for booster in boosters]).scores(VALUES),
-        expected,
-    )
-
-
-def test_trees_that_the_library_lays_out_differently_are_refused(monkeypatch):
-    booster = HistGradientBoostingClassifier(max_iter=3).fit(VALUES, SIDES)
-    monkeypatch.setattr(booster, "decision_function", lambda values: values[:, 0])
-    with pytest.raises(ScalemilError, match="scikit-learn"):
-        Forest.from_booster(booster, VALUES[:8])
-
-
-def test_trees_grown_on_bins_apply_to_values():
-    edges = quantile_edges(VALUES, 15)
-    bins = bin_columns(VALUES, edges)
-    expected = HistGradientBoostingClassifier(max_iter=5).fit(bins, SIDES).decision_function(bins)
-    assert_allclose(
-        grow_forest(bins, edges, SIDES, np.ones(200), max_iter=5).scores(VALUES), expected, atol=1e-6
-    )
+@pytest.mark.parametrize(("n_leaves", "fewest"), [(2, 1), (4, 20), (31, 30), (4, 150)])
+def test_boosted_trees_equal_those_of_scikit_learn(n_leaves, fewest):
+    edges, weights = quantile_edges(VALUES, 15), np.random.default_rng(0).uniform(0.5, 2, 200)
+    bins, sides = bin_columns(VALUES, edges), SIDES > 0
+    options = {"max_leaf_nodes": n_leaves, "min_samples_leaf": fewest, "l2_regularization": 1}
+    peers = [HistGradientBoostingClassifier(max_iter=n, **options).fit(bins, sides, weights) for n in (3, 8)]
+    ours = [Booster(n, n_leaves, 0.1, fewest, share=1).grow(bins, edges, sides, weights, 0) for n in (3, 8)]
+    expected = np.mean([peer.decision_function(bins) for peer in peers], axis=0)
+    assert_allclose(Forest.mean_of(ours).scores(VALUES), expected, atol=1e-5)
 
 
 def test_trees_find_their_features_among_very_many():
     values = np.random.default_rng(0).normal(size=(600, 700)).astype(np.float32)
     positive = (values[:, 650] > 0) & (values[:, 3] < 0.5)
     edges = quantile_edges(values, 63)
-    forest = grow_forest(bin_columns(values[:400], edges), edges, positive[:400], np.ones(400), max_iter=15)
+    forest = Booster(15, 8, 0.2, 20).grow(
+        bin_columns(values[:400], edges), edges, positive[:400], np.ones(400), 0
+    )
     assert np.mean((forest.scores(values[400:]) > 0) == positive[400:]) > 0.95
 
 
