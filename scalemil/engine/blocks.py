@@ -210,7 +210,7 @@ class Blocks(Generic[T]):
             return replace(self, groups=groups, steps=())
         working = 2 * self.block_bytes * min(settings.workers(), len(self.groups)) + reserve
         room = nbytes if budget.fits(nbytes + working) else budget.free_bytes() - working
-        cache = caching.Cache(room / max(nbytes, 1) * n_bags)
+        cache = caching.Cache(room / max(nbytes, 1) * n_bags, spare=working)
         groups = [
             [
                 cache.wrap(partial(load_through, self.steps, load), count)

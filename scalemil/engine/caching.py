@@ -14,6 +14,8 @@ from typing import Any
 
 import dask.config
 
+from scalemil.engine import budget
+
 _PROBE_BYTES = 16 * 2**20
 _DISK_TO_LEAVE = 2 * 2**30
 # Dask's workers start to spill at 60% of their limit.
@@ -55,11 +57,12 @@ def _disk_bytes_a_second(folder: str) -> float:
 class Cache:
     """Holds the first `n_bags` bags in memory. Later blocks go to disk if reading beats computing again.
 
+    A block is held only while `spare` more bytes fit the budget, as the allocator's gaps grow with it.
     The spill file has no name, so it vanishes with the process however that ends.
     """
 
-    def __init__(self, n_bags: float) -> None:
-        self._room = n_bags
+    def __init__(self, n_bags: float, spare: int = 0) -> None:
+        self._room, self._spare = n_bags, spare
         self._file: Any = None
         self._lock = threading.Lock()
 
@@ -74,7 +77,8 @@ class Cache:
                 return again()
             start = time.perf_counter()
             value = compute()
-            again = Held(value) if keep else self._spill(value, time.perf_counter() - start) or compute
+            held = keep and budget.fits(self._spare)
+            again = Held(value) if held else self._spill(value, time.perf_counter() - start) or compute
             return value
 
         return load
